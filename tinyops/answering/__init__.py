@@ -1,0 +1,1 @@
+"""From item to answer: prompt, tokenise, run, grade."""

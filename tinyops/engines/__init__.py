@@ -1,0 +1,1 @@
+"""Engines run a model: token ids in, log-probabilities or text out."""

@@ -1,0 +1,35 @@
+"""The errors that tinyops raises. Each message is one line: what was wrong, where, and what to do next."""
+
+
+class TinyopsError(Exception):
+    """Base of the family. Subclasses carry only their message, so they cross process boundaries intact."""
+
+
+class InputError(TinyopsError, ValueError):
+    """A file, setting or argument cannot be used."""
+
+
+class BankError(TinyopsError, ValueError):
+    """A bank is missing, damaged, or unfit for what was asked of it."""
+
+
+class CheckpointError(TinyopsError, OSError):
+    """A checkpoint is missing, incomplete or damaged."""
+
+
+class EngineError(TinyopsError, RuntimeError):
+    """A model could not be loaded or run."""
+
+
+class ClusterError(TinyopsError, RuntimeError):
+    """Ray could not be reached, or could not place or keep a worker."""
+
+
+class TrackingError(TinyopsError, RuntimeError):
+    """MLflow refused a request or could not be reached."""
+
+
+def first_line(error: BaseException) -> str:
+    """Another library's error, short enough to quote inside one of ours."""
+    lines = str(error).strip().splitlines()
+    return lines[0].rstrip(".")[:300] if lines else type(error).__name__

@@ -1,0 +1,1 @@
+"""Statistical procedures, which reach a model only through `ask`."""

@@ -1,0 +1,1 @@
+"""How an item becomes a prompt, and an output a score."""

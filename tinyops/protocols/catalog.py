@@ -1,0 +1,90 @@
+"""Finding a protocol by name or file, and fitting it to a set of items."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from tinyops.config import read_yaml, validating
+from tinyops.errors import InputError
+from tinyops.protocols.prompts import Prompter
+from tinyops.protocols.protocol import ANY_SUBSCENARIO, Protocol
+from tinyops.records import Item
+
+ProtocolRef = str | Path | Protocol
+ProtocolRefs = ProtocolRef | Mapping[str, ProtocolRef] | None
+BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("builtin").glob("*.yaml"))}
+
+
+def load_protocol(ref: ProtocolRef) -> Protocol:
+    if isinstance(ref, Protocol):
+        return ref
+    path = BUILT_IN.get(str(ref), Path(ref))
+    if not path.is_file():
+        raise InputError(f"No protocol {str(ref)!r}. Give a YAML file or one of: {', '.join(BUILT_IN)}.")
+    content = read_yaml(path)
+    with validating(path):
+        return Protocol.model_validate({"name": path.stem} | content if isinstance(content, dict) else content)
+
+
+def assign_protocols(
+    items: Sequence[Item], protocol: ProtocolRefs = None, examples: Sequence[Item] = (), shots: int | None = None
+) -> dict[str, Protocol]:
+    """Each scenario's protocol with its shots drawn, checked against every item that has text.
+
+    `protocol` is one for all scenarios, or one per scenario. Without one, a scenario takes the built-in protocol
+    of its own name if there are examples for its shots.
+    """
+    by_scenario: dict[str, list[Item]] = {}
+    for item in items:
+        by_scenario.setdefault(item.scenario, []).append(item)
+    named = protocol if isinstance(protocol, Mapping) else dict.fromkeys(by_scenario, protocol)
+    if unknown := named.keys() - by_scenario.keys():
+        raise InputError(f"A protocol is given for {min(unknown)!r}, but the scenarios are: {', '.join(by_scenario)}.")
+
+    assigned = {}
+    for scenario, members in by_scenario.items():
+        ref = named.get(scenario)
+        if ref is None and not (scenario in BUILT_IN and any(item.fields for item in members)):
+            continue
+        chosen = load_protocol(ref or scenario)
+        if shots is not None:
+            with validating("The number of shots"):
+                chosen = Protocol.model_validate(chosen.model_dump() | {"shots": shots})
+        pool = [example for example in examples if example.scenario in ("", scenario)]
+        if ref is None and chosen.shots and not examples and shots is None:
+            continue
+        assigned[scenario] = _with_examples(chosen, members, pool) if pool else chosen
+        prompter = Prompter(assigned[scenario])
+        for item in members:
+            if item.fields:
+                prompter(item)
+    return assigned
+
+
+def _with_examples(protocol: Protocol, items: Sequence[Item], pool: Sequence[Item]) -> Protocol:
+    if not protocol.shots:
+        return protocol
+    # A shot that is also an item would give that item's answer away.
+    asked = {_identity(item) for item in items}
+    unseen = [example for example in pool if _identity(example) not in asked]
+    examples = {}
+    for subscenario in sorted({item.subscenario for item in items}):
+        if own := [example for example in unseen if example.subscenario == subscenario]:
+            examples[subscenario] = _draw(own, protocol.shots)
+        else:
+            general = [example for example in unseen if example.subscenario in ("", example.scenario)]
+            examples[ANY_SUBSCENARIO] = _draw(general, protocol.shots)
+    return protocol.model_copy(update={"examples": examples})
+
+
+def _draw(pool: Sequence[Item], count: int) -> tuple[dict[str, object], ...]:
+    """All of a pool that is just large enough, in its order; else a sample fixed by the examples' own text."""
+    if len(pool) > count:
+        pool = sorted(pool, key=lambda example: hashlib.sha256(_identity(example).encode()).digest())[:count]
+    return tuple(dict(example.fields) for example in pool)
+
+
+def _identity(item: Item) -> str:
+    fields = item.fields
+    return json.dumps([fields["question"], fields.get("choices")] if "question" in fields else fields, sort_keys=True)

@@ -1,0 +1,89 @@
+"""An item as the text that a model reads."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+from tinyops.errors import InputError
+from tinyops.protocols.generation import Generation
+from tinyops.protocols.likelihood import Option
+from tinyops.protocols.protocol import Protocol
+from tinyops.protocols.templates import render
+from tinyops.records import Item
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    item: Item
+    protocol: Protocol
+    system: str
+    preamble: str
+    shots: tuple[tuple[str, str], ...]
+    question: str
+    options: tuple[Option, ...] = ()
+    """For a likelihood protocol."""
+    expected: str | Decimal | None = None
+    """For a generation protocol."""
+
+    def text(self, question: str) -> str:
+        """`question` behind the preamble and the shots, for a base model."""
+        delimiter, separator = self.protocol.delimiter, self.protocol.separator
+        solved = "".join(f"{prompt}{delimiter}{answer}{separator}" for prompt, answer in self.shots)
+        return self.preamble + solved + question
+
+    def messages(self, question: str) -> list[dict[str, str]]:
+        """The same as a conversation, in which each shot is an earlier exchange."""
+        turns = [*(text for shot in self.shots for text in shot), question]
+        turns[0] = self.preamble + turns[0]
+        system = [{"role": "system", "content": self.system}] if self.system else []
+        return system + [{"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(turns)]
+
+
+class Prompter:
+    """Builds prompts under one protocol, and renders each subscenario's shots once."""
+
+    def __init__(self, protocol: Protocol) -> None:
+        self._protocol = protocol
+        self._shots: dict[tuple[str, str], tuple[tuple[str, str], ...]] = {}
+
+    def __call__(self, item: Item) -> Prompt:
+        protocol, scoring = self._protocol, self._protocol.scoring
+        shots = self._shots_for(item)
+        with self._blaming(f"Item {item.item_id!r}"):
+            fields = _labels(item) | dict(item.fields)
+            system, preamble = render(protocol.system, fields), render(protocol.preamble, fields)
+            question = render(protocol.prompt, fields)
+            if isinstance(scoring, Generation):
+                return Prompt(item, protocol, system, preamble, shots, question, expected=scoring.expected(fields))
+            options = tuple(scoring.options(question, fields))
+            if getattr(scoring, "per_character", False) and not all(option.continuation for option in options):
+                raise InputError("one of its choices is empty")
+            return Prompt(item, protocol, system, preamble, shots, question, options)
+
+    def _shots_for(self, item: Item) -> tuple[tuple[str, str], ...]:
+        protocol, key = self._protocol, (item.scenario, item.subscenario)
+        if key not in self._shots:
+            examples = [_labels(item) | example for example in protocol.shots_for(item.subscenario)]
+            if len(examples) < protocol.shots:
+                raise InputError(
+                    f"Protocol {protocol.name!r} shows {protocol.shots} shots, but has {len(examples)} examples for "
+                    f"{item.subscenario!r}. Give solved examples with --fewshot, or ask for fewer with --shots."
+                )
+            with self._blaming(f"A few-shot example for {item.subscenario!r}"):
+                self._shots[key] = tuple(
+                    protocol.scoring.solved(render(protocol.prompt, fields), fields) for fields in examples
+                )
+        return self._shots[key]
+
+    @contextmanager
+    def _blaming(self, subject: str) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            raise InputError(f"{subject} does not suit protocol {self._protocol.name!r}: {error}.") from error
+
+
+def _labels(item: Item) -> dict[str, Any]:
+    return {"scenario": item.scenario, "subscenario": item.subscenario}

@@ -1,0 +1,41 @@
+"""A protocol is data: templates for the prompt, solved examples, and one way of scoring."""
+
+import hashlib
+import json
+from typing import Annotated, Any
+
+from pydantic import Field, NonNegativeInt
+
+from tinyops.config import Frozen
+from tinyops.protocols.generation import Generation
+from tinyops.protocols.likelihood import Choice, Cloze, Letter, TrueMass
+from tinyops.protocols.templates import Template
+
+ANY_SUBSCENARIO = "*"
+
+
+class Protocol(Frozen):
+    name: str
+    prompt: Template
+    scoring: Annotated[Choice | Letter | Cloze | TrueMass | Generation, Field(discriminator="kind")]
+    preamble: Template = ""
+    """Stands once, before the shots."""
+    shots: NonNegativeInt = 0
+    examples: dict[str, tuple[dict[str, Any], ...]] = {}  # noqa: RUF012
+    """The shots by subscenario. They are the same for every item, so that an engine computes them once."""
+    separator: str = "\n\n"
+    delimiter: str = " "
+    """Stands between a prompt and its answer."""
+    bos: bool | None = None
+    """Whether a prompt starts with the BOS token. None follows the tokenizer's own habit."""
+    chat: bool = False
+    system: Template = ""
+
+    @property
+    def digest(self) -> str:
+        """Identifies the protocol. Defaults are left out, so that a new option changes no existing digest."""
+        content = self.model_dump(mode="json", exclude_defaults=True, exclude={"name"})
+        return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:12]
+
+    def shots_for(self, subscenario: str) -> tuple[dict[str, Any], ...]:
+        return self.examples.get(subscenario, self.examples.get(ANY_SUBSCENARIO, ()))[: self.shots]

@@ -1,0 +1,41 @@
+"""Users' templates, rendered in Jinja's sandbox."""
+
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+from string import ascii_uppercase
+from typing import Annotated, Any
+
+import jinja2
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+from pydantic import AfterValidator
+
+from tinyops.errors import InputError, first_line
+
+_SANDBOX = ImmutableSandboxedEnvironment(undefined=jinja2.StrictUndefined, keep_trailing_newline=True)
+_SANDBOX.globals["letters"] = ascii_uppercase
+_SANDBOX.filters["regex_replace"] = lambda text, pattern, replacement: re.sub(pattern, replacement, text)
+del _SANDBOX.filters["random"], _SANDBOX.globals["lipsum"]  # a prompt must be the same every time
+
+
+@lru_cache(maxsize=1024)
+def _compiled(template: str) -> jinja2.Template:
+    return _SANDBOX.from_string(template)
+
+
+def _check_syntax(template: str) -> str:
+    try:
+        _compiled(template)
+    except jinja2.TemplateSyntaxError as error:
+        raise ValueError(f"line {error.lineno} of the template: {first_line(error)}") from error
+    return template
+
+
+Template = Annotated[str, AfterValidator(_check_syntax)]
+
+
+def render(template: str, fields: Mapping[str, Any]) -> str:
+    try:
+        return _compiled(template).render(fields)
+    except Exception as error:  # a template is a small program, and can raise anything
+        raise InputError(f"its template failed: {first_line(error)}") from error
