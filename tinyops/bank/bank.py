@@ -1,0 +1,87 @@
+"""A bank: items, their protocols, and what was fitted from the reference models' answers."""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from tinyops.protocols.protocol import Protocol
+from tinyops.records import Item
+
+Weighting = Literal["subscenario", "item"]
+
+
+def columns_by_scenario(items: Sequence[Item]) -> dict[str, np.ndarray]:
+    columns: dict[str, list[int]] = {}
+    for column, item in enumerate(items):
+        columns.setdefault(item.scenario, []).append(column)
+    return {scenario: np.array(members) for scenario, members in columns.items()}
+
+
+def item_weights(items: Sequence[Item], weighting: Weighting) -> np.ndarray:
+    """Each item's share of its scenario's score."""
+    parts = [(item.scenario, item.subscenario if weighting == "subscenario" else "") for item in items]
+    sizes = Counter(parts)
+    counts = Counter(scenario for scenario, _ in sizes)
+    return np.array([1 / (sizes[part] * counts[part[0]]) for part in parts])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Bank:
+    items: tuple[Item, ...]
+    protocols: Mapping[str, Protocol]
+    method: str
+    anchors: int
+    """The most items that a measurement asks of one scenario, audit items aside."""
+    weighting: Weighting
+    seed: int
+    models: tuple[str, ...]
+    parameters: Mapping[str, np.ndarray]
+    anchor_sets: Mapping[str, np.ndarray]
+
+    @cached_property
+    def columns(self) -> dict[str, np.ndarray]:
+        """Where each scenario's items stand in `items`."""
+        return columns_by_scenario(self.items)
+
+    @cached_property
+    def column_of(self) -> dict[str, int]:
+        return {item.item_id: column for column, item in enumerate(self.items)}
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        return item_weights(self.items, self.weighting)
+
+    @property
+    def scenarios(self) -> tuple[str, ...]:
+        return tuple(self.columns)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("method", "anchors", "weighting", "seed", "models")}
+
+    @cached_property
+    def digest(self) -> str:
+        """A hash of the content, whichever library versions wrote the files."""
+        protocols = {scenario: protocol.digest for scenario, protocol in self.protocols.items()}
+        items = [(item.item_id, item.scenario, item.subscenario, dict(item.fields)) for item in self.items]
+        content = hashlib.sha256(json.dumps([self.settings, protocols, items], sort_keys=True).encode())
+        for arrays in (self.parameters, self.anchor_sets):
+            for name, array in sorted(arrays.items()):
+                content.update(f"{name} {array.dtype} {array.shape}".encode() + array.tobytes())
+        return content.hexdigest()[:12]
+
+    def save(self, folder: str | Path) -> None:
+        """Write the bank as `folder`, which may be new, empty or another bank."""
+        from tinyops.bank.storage import write_bank
+
+        write_bank(self, Path(folder))
+
+    def __repr__(self) -> str:
+        return f"Bank({', '.join(self.scenarios)}: {len(self.items)} items, {self.anchors} {self.method} anchors)"
