@@ -1,4 +1,4 @@
-"""Settings, and how YAML becomes a checked model."""
+"""How YAML becomes a checked model."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

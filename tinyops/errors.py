@@ -21,6 +21,10 @@ class EngineError(TinyopsError, RuntimeError):
     """A model could not be loaded or run."""
 
 
+class OutOfMemoryError(EngineError):
+    """The device has too little memory for the model or the batch."""
+
+
 class ClusterError(TinyopsError, RuntimeError):
     """Ray could not be reached, or could not place or keep a worker."""
 

@@ -19,6 +19,17 @@ class Item:
 
 
 @dataclass(frozen=True, slots=True)
+class Origin:
+    """What gave a set of answers."""
+
+    checkpoint: str
+    fingerprint: str
+    engine: str
+    dtype: str
+    step: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Answer:
     """A model's graded answer to one item, with all that is needed to grade it again."""
 
@@ -28,6 +39,9 @@ class Answer:
     prompt: str
     output: str
     """The generated text, or the likeliest choice."""
+    trial: int = 0
+    truncated: bool = False
+    """Whether the prompt lost its start to fit the model's context."""
     log_likelihoods: tuple[float, ...] = ()
     right_log_probability: float | None = None
     """Of the right answer's text, in nats. None for generation, as are the next two for likelihoods."""

@@ -4,7 +4,7 @@ import re
 from decimal import Decimal, InvalidOperation
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, PositiveInt, StringConstraints
+from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveInt, StringConstraints
 
 from tinyops.config import Frozen
 from tinyops.errors import InputError
@@ -23,11 +23,14 @@ def _check_pattern(pattern: str) -> str:
 
 
 class Generation(Frozen):
-    """Decode greedily, extract the answer, and compare it with the target."""
+    """Let the model write, extract the answer, and compare it with the target."""
 
     kind: Literal["generation"]
     max_tokens: PositiveInt = 256
     stop: tuple[Annotated[str, StringConstraints(min_length=1)], ...] = ()
+    temperature: NonNegativeFloat = 0.0
+    """0 is greedy."""
+    top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
     target: Template = "{{ answer }}"
     solution: Template | None = None
     """What follows the prompt in a shot, where that is more than the target."""

@@ -4,7 +4,6 @@ preamble: >+
   The following are multiple choice questions (with answers) about {{ subscenario | replace('_', ' ') }}.
   Think step by step and then finish your answer with "the answer is (X)" where X is the correct letter choice.
 
-
 prompt: |-
   Question:
   {{ question }}

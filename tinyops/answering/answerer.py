@@ -1,0 +1,146 @@
+"""One engine answering prompts for one checkpoint after another."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib.metadata import version
+from time import perf_counter
+
+from safetensors.torch import load_file
+
+from tinyops.answering.cache import Reply, ReplyCache, Request, cache_key
+from tinyops.answering.encoder import Encoder
+from tinyops.answering.grading import grade
+from tinyops.checkpoints.checkpoint import Checkpoint
+from tinyops.engines.choose import default_batch_size, make_engine, resolve_auto
+from tinyops.engines.engine import Change, ScoreRequest, WriteRequest
+from tinyops.errors import CheckpointError, EngineError, OutOfMemoryError, TinyopsError, first_line
+from tinyops.protocols.prompts import Prompt
+from tinyops.records import Answer, Origin
+from tinyops.settings import Settings
+
+_PROBE = "In 1952, seven ships left the harbour; only 3 came back. Why?"
+
+
+class Answerer:
+    """Weights are loaded when the cache first lacks a reply."""
+
+    def __init__(self, settings: Settings, gpu_share: float = 0) -> None:
+        self._settings = resolve_auto(settings)
+        self._engine = make_engine(self._settings, gpu_share)
+        self._engine_version = version(self._settings.engine)
+        self._batch_size = settings.batch_size or default_batch_size(self._settings)
+        self._checkpoint: Checkpoint
+        self._encoder: Encoder
+        self._cache: ReplyCache
+        self._probed: dict[str, float] = {}
+        self._loaded: tuple[str, object] | None = None
+        self.seconds: dict[str, float] = defaultdict(float)
+        """Spent on the open checkpoint, in `load` and in `model`."""
+
+    def open(self, checkpoint: Checkpoint) -> tuple[Origin, Change]:
+        self._checkpoint, self.seconds = checkpoint, defaultdict(float)
+        self._cache = ReplyCache(self._settings.cache_dir / "answers" if self._settings.cache else None)
+        if not hasattr(self, "_encoder") or self._encoder.key != Encoder.key_for(checkpoint):
+            with self._working("load", "read the tokenizer or configuration of"):
+                self._encoder = Encoder(checkpoint, self._settings)
+        settings = self._settings
+        origin = Origin(checkpoint.name, checkpoint.fingerprint, settings.engine, settings.dtype, checkpoint.step)
+        return origin, self._engine.change_for(checkpoint)
+
+    def answer(self, prompts: Sequence[Prompt], seed: int = 0, trial: int = 0) -> Iterator[list[Answer]]:
+        """Yield the answers batch by batch, in no particular order."""
+        waiting = sorted(prompts, key=lambda prompt: (prompt.item.scenario, prompt.shots, prompt.question))
+        while waiting:
+            batch = waiting[: self._batch_size]
+            try:
+                yield self._answer_batch(batch, seed, trial)
+                del waiting[: len(batch)]
+            except OutOfMemoryError:
+                if len(batch) == 1 or self._loaded is None:
+                    raise
+                self._batch_size = len(batch) // 2
+
+    def probe(self) -> float:
+        """The log-likelihood of a fixed text, which tells one set of weights from another."""
+        self._load()
+        return self._probed[self._checkpoint.fingerprint]
+
+    def _answer_batch(self, prompts: Sequence[Prompt], seed: int, trial: int) -> list[Answer]:
+        checkpoint, settings = self._checkpoint, self._settings
+        scope = repr((checkpoint.fingerprint, self._encoder.key, settings.engine, self._engine_version, settings.dtype))
+        encoded = self._encoder.encode(prompts, seed, trial)
+        keys = [[cache_key(scope, request) for request in item.requests] for item in encoded]
+        replies = self._cache.get([key for item_keys in keys for key in item_keys])
+        missing = {
+            key: request
+            for item, item_keys in zip(encoded, keys, strict=True)
+            for key, request in zip(item_keys, item.requests, strict=True)
+            if key not in replies
+        }
+        if missing:
+            self._cache.put(fresh := self._run(missing))
+            replies |= fresh
+        return [grade(item, [replies[key] for key in own], trial) for item, own in zip(encoded, keys, strict=True)]
+
+    def _run(self, requests: dict[bytes, Request]) -> dict[bytes, Reply]:
+        self._load()
+        scoring = {key: request for key, request in requests.items() if isinstance(request, ScoreRequest)}
+        writing = {key: request for key, request in requests.items() if isinstance(request, WriteRequest)}
+        with self._working("model", "run"):
+            replies = [*self._log_likelihoods(list(scoring.values())), *self._engine.generate(list(writing.values()))]
+        return dict(zip([*scoring, *writing], replies, strict=True))
+
+    def _log_likelihoods(self, requests: list[ScoreRequest]) -> list[float]:
+        values = self._engine.log_likelihoods(requests)
+        if not all(map(math.isfinite, values)):
+            raise EngineError(
+                f"{self._checkpoint.name} gives NaN or infinite log-probabilities in {self._settings.dtype}. "
+                "Check whether training diverged, or try --dtype float32."
+            )
+        return values
+
+    def _load(self) -> None:
+        checkpoint = self._checkpoint
+        if self._loaded == (checkpoint.fingerprint, self._encoder.key):
+            return
+        self._loaded = None
+        with self._working("load", "load"):
+            self._load_and_probe(checkpoint)
+            if base := checkpoint.base:
+                if base.fingerprint not in self._probed:
+                    self._load_and_probe(base)
+                    self._load_and_probe(checkpoint)
+                if self._probed[checkpoint.fingerprint] == self._probed[base.fingerprint] and _was_trained(checkpoint):
+                    raise CheckpointError(
+                        f"The adapter {checkpoint.name} changed nothing in {base.name} under {self._settings.engine}. "
+                        "Check its base model and target_modules, or merge it with `merge_and_unload`."
+                    )
+        self._loaded = checkpoint.fingerprint, self._encoder.key
+
+    def _load_and_probe(self, checkpoint: Checkpoint) -> None:
+        self._engine.load(checkpoint, self._encoder.tokenizer, self._encoder.context_length)
+        tokens = self._encoder.tokens(_PROBE)[: self._encoder.context_length - 1]
+        (self._probed[checkpoint.fingerprint],) = self._log_likelihoods([ScoreRequest(tokens, len(tokens) - 1)])
+
+    @contextmanager
+    def _working(self, clock: str, action: str) -> Iterator[None]:
+        start = perf_counter()
+        try:
+            yield
+        except TinyopsError:
+            raise
+        except Exception as error:
+            cause = f"{self._settings.engine} could not {action} {self._checkpoint.name}: {first_line(error)}"
+            if isinstance(error, MemoryError) or any(s in str(error) for s in ("out of memory", "allocate memory")):
+                raise OutOfMemoryError(f"{cause}. Raise gpus_per_worker, or lower max_length or dtype.") from error
+            raise EngineError(f"{cause}. Check that the folder loads with `from_pretrained`.") from error
+        finally:
+            self.seconds[clock] += perf_counter() - start
+
+
+def _was_trained(adapter: Checkpoint) -> bool:
+    """LoRA's B matrices start at zero, so an adapter saved before its first update rightly changes nothing."""
+    path = adapter.folder / "adapter_model.safetensors"
+    return not path.is_file() or any(tensor.any() for name, tensor in load_file(path).items() if "lora_B" in name)

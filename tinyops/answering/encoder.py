@@ -1,0 +1,157 @@
+"""From prompts to requests in one checkpoint's token ids."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import xxhash
+from cachetools import LRUCache
+from transformers import AutoConfig, AutoTokenizer
+
+from tinyops.checkpoints.checkpoint import Checkpoint
+from tinyops.checkpoints.files import read_json
+from tinyops.engines.engine import ScoreRequest, Tokens, WriteRequest, common_length
+from tinyops.errors import CheckpointError, InputError
+from tinyops.protocols.generation import Generation
+from tinyops.protocols.prompts import Prompt
+from tinyops.settings import Settings
+
+REMEMBERED_TOKENS = 4_000_000
+_QUESTION_MARKER = "\x00"
+
+
+@dataclass(frozen=True, slots=True)
+class Encoded:
+    prompt: Prompt
+    text: str
+    requests: tuple[ScoreRequest, ...] | tuple[WriteRequest]
+    truncated: bool
+
+
+class Encoder:
+    """Serves every checkpoint with the same tokenizer and architecture, and tokenises a text once for all of them."""
+
+    def __init__(self, checkpoint: Checkpoint, settings: Settings) -> None:
+        options = {"trust_remote_code": settings.trust_remote_code}
+        self.key = self.key_for(checkpoint)
+        self.tokenizer = AutoTokenizer.from_pretrained(checkpoint.tokenizer, **options)
+        config = AutoConfig.from_pretrained(checkpoint.model.folder, **options).get_text_config()
+        self.context_length = min(getattr(config, "max_position_embeddings", None) or 2**31, settings.max_length)
+        self._vocabulary_size = config.vocab_size
+        self._end_tokens = _as_tokens(self.tokenizer.eos_token_id, getattr(config, "eos_token_id", None), self.key[-1])
+        self._known: LRUCache[str, Tokens] = LRUCache(REMEMBERED_TOKENS, lambda tokens: min(len(tokens), 10**6) + 20)
+
+    @staticmethod
+    def key_for(checkpoint: Checkpoint) -> tuple[str, str, Tokens]:
+        # The one generation setting that is taken: a chat model may name its end of turn nowhere else.
+        path = checkpoint.model.folder / "generation_config.json"
+        end_tokens = _as_tokens(read_json(path).get("eos_token_id")) if path.is_file() else ()
+        return checkpoint.architecture, checkpoint.tokenizer_fingerprint, end_tokens
+
+    def encode(self, prompts: Sequence[Prompt], seed: int = 0, trial: int = 0) -> list[Encoded]:
+        pairs = [self._pairs(prompt) for prompt in prompts]
+        self._tokenise([text for item in pairs for context, rest in item for text in (context, context + rest)])
+        return [
+            self._for_writing(prompt, prompt.protocol.scoring, item[0][0], seed, trial)
+            if isinstance(prompt.protocol.scoring, Generation)
+            else self._for_scoring(prompt, item)
+            for prompt, item in zip(prompts, pairs, strict=True)
+        ]
+
+    def tokens(self, text: str) -> Tokens:
+        self._tokenise([text])
+        return self._known[text]
+
+    def _pairs(self, prompt: Prompt) -> list[tuple[str, str]]:
+        """The context and continuation of each option. Generation has one context, and nothing after it."""
+        if not prompt.options:
+            return [(self._text(prompt, prompt.question), "")]
+        pairs = []
+        for option in prompt.options:
+            context = self._text(prompt, option.context)
+            if prompt.protocol.chat:
+                pairs.append((context, option.continuation))
+            else:  # a token takes the space before it along, so the context must not end in one
+                kept = context.rstrip()
+                pairs.append((kept, context[len(kept) :] + prompt.protocol.delimiter + option.continuation))
+        return pairs
+
+    def _for_scoring(self, prompt: Prompt, pairs: list[tuple[str, str]]) -> Encoded:
+        requests, truncated = [], False
+        for context_text, continuation_text in pairs:
+            context, whole = self.tokens(context_text), self.tokens(context_text + continuation_text)
+            if len(whole) <= len(context):  # one token spans the boundary and swallows the continuation
+                context = whole[: common_length(context, whole)]
+            continuation = whole[len(context) :]
+            room = self.context_length - 1 - len(continuation)
+            if not continuation or room < 2:
+                raise InputError(f"A choice of item {prompt.item.item_id!r} is empty, or too long for the model.")
+            context, shared, cut = self._fit(prompt, context, room)
+            requests.append(ScoreRequest(context + continuation, len(continuation), shared))
+            truncated |= cut
+        return Encoded(prompt, self._text(prompt, prompt.question), tuple(requests), truncated)
+
+    def _for_writing(self, prompt: Prompt, scoring: Generation, text: str, seed: int, trial: int) -> Encoded:
+        room = max(self.context_length - scoring.max_tokens, self.context_length // 2)
+        tokens, shared, truncated = self._fit(prompt, self.tokens(text), room)
+        request = WriteRequest(
+            tokens,
+            min(scoring.max_tokens, self.context_length - len(tokens)),
+            self._end_tokens,
+            scoring.stop,
+            scoring.temperature,
+            scoring.top_p,
+            xxhash.xxh32_intdigest(f"{seed}/{trial}/{prompt.item.item_id}".encode()) if scoring.temperature else 0,
+            shared,
+        )
+        return Encoded(prompt, text, (request,), truncated)
+
+    def _fit(self, prompt: Prompt, context: Tokens, room: int) -> tuple[Tokens, int, bool]:
+        """The context with its BOS, cut from the left to `room`; how much of it is shared; whether it was cut."""
+        start = self._start(prompt, context)
+        context = context[len(start) :] if context[: len(start)] == start else context
+        if len(start) + len(context) > room:
+            return start + context[len(start) - room :], 0, True
+        opening = self.tokens(self._text(prompt, _QUESTION_MARKER).partition(_QUESTION_MARKER)[0])
+        opening = opening[len(start) :] if opening[: len(start)] == start else opening
+        # The opening's last token may merge with some questions and not with others.
+        shared = common_length(opening[:-1], context[:-1])
+        return start + context, shared and len(start) + shared, False
+
+    def _start(self, prompt: Prompt, context: Tokens) -> Tokens:
+        """The BOS token, if the input is to begin with one."""
+        bos, wanted = self.tokenizer.bos_token_id, prompt.protocol.bos
+        if not context:  # the first token needs something to be predicted from
+            return (self.tokenizer.eos_token_id if bos is None else bos,)
+        if wanted is None:
+            wanted = context[0] == bos if prompt.protocol.chat else self._adds_bos
+        return (bos,) if wanted and bos is not None else ()
+
+    @cached_property
+    def _adds_bos(self) -> bool:
+        return bool(self.tokenizer("a")["input_ids"][0] == self.tokenizer.bos_token_id)
+
+    def _text(self, prompt: Prompt, question: str) -> str:
+        if not prompt.protocol.chat:
+            return prompt.text(question)
+        if not self.tokenizer.chat_template:
+            raise CheckpointError(
+                f"Protocol {prompt.protocol.name!r} needs a chat template, and the checkpoint's tokenizer has none. "
+                "Use a protocol without `chat`, or save the tokenizer that it was trained with."
+            )
+        return str(
+            self.tokenizer.apply_chat_template(prompt.messages(question), add_generation_prompt=True, tokenize=False)
+        )
+
+    def _tokenise(self, texts: Sequence[str]) -> None:
+        if new := list(dict.fromkeys(text for text in texts if text not in self._known)):
+            batch = self.tokenizer(new, add_special_tokens=False, return_attention_mask=False, verbose=False)
+            for text, tokens in zip(new, batch["input_ids"], strict=True):
+                if max(tokens, default=0) >= self._vocabulary_size:
+                    raise CheckpointError("The tokenizer has tokens that the model lacks. Give the model's own.")
+                self._known[text] = tuple(tokens)
+
+
+def _as_tokens(*entries: int | Sequence[int] | None) -> Tokens:
+    listed = ([entry] if isinstance(entry, int) else entry or () for entry in entries)
+    return tuple(sorted({token for tokens in listed for token in tokens}))

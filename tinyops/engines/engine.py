@@ -1,0 +1,68 @@
+"""What every engine offers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any, Protocol
+
+from tinyops.checkpoints.checkpoint import Checkpoint
+
+Tokens = tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class ScoreRequest:
+    tokens: Tokens
+    scored: int
+    """How many of the last tokens count."""
+    shared: int = 0
+    """How many of the first tokens other requests start with too. It ends before the context does."""
+
+
+@dataclass(frozen=True, slots=True)
+class WriteRequest:
+    tokens: Tokens
+    max_tokens: int
+    end_tokens: Tokens = ()
+    stop: tuple[str, ...] = ()
+    temperature: float = 0.0
+    top_p: float = 1.0
+    seed: int = 0
+    shared: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Written:
+    text: str
+    cut_off: bool
+
+
+class Change(Enum):
+    """What it takes for an engine to run another checkpoint."""
+
+    LOAD = auto()
+    """A load like the first."""
+    SWAP = auto()
+    """New values in the tensors of a running model, which some builds get wrong."""
+    RESTART = auto()
+    """A new process."""
+
+
+class Engine(Protocol):
+    def change_for(self, checkpoint: Checkpoint) -> Change: ...
+
+    def load(self, checkpoint: Checkpoint, tokenizer: Any, context_length: int) -> None: ...
+
+    def log_likelihoods(self, requests: Sequence[ScoreRequest]) -> list[float]: ...
+
+    def generate(self, requests: Sequence[WriteRequest]) -> list[Written]: ...
+
+
+def common_length(first: Sequence[int], second: Sequence[int]) -> int:
+    """How many tokens the two start with in common."""
+    pairs = enumerate(zip(first, second, strict=False))
+    return next((index for index, (a, b) in pairs if a != b), min(len(first), len(second)))
+
+
+def before_stop(text: str, stop: Sequence[str]) -> str:
+    return text[: min((text.index(string) for string in stop if string in text), default=len(text))]

@@ -1,0 +1,182 @@
+"""The vLLM engine."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import count
+from typing import Any
+
+import torch
+
+from tinyops.checkpoints.checkpoint import Checkpoint
+from tinyops.checkpoints.files import ADAPTER_CONFIG, read_json
+from tinyops.engines.engine import Change, ScoreRequest, Tokens, WriteRequest, Written
+from tinyops.errors import EngineError
+from tinyops.privacy import set_defaults
+from tinyops.settings import Settings
+
+# The engine runs inside the worker, on one machine, so that it ends with it and frees its GPUs.
+_ENVIRONMENT = {"VLLM_HOST_IP": "127.0.0.1", "VLLM_ENABLE_V1_MULTIPROCESSING": "0", "VLLM_LOGGING_LEVEL": "WARNING"}
+CPU_ENVIRONMENT = {
+    "VLLM_TARGET_DEVICE": "cpu",
+    "VLLM_CPU_KVCACHE_SPACE": "1",
+    "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+    "TORCH_COMPILE_DISABLE": "1",
+}
+_LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
+_MOST_TOKENS_LOOKED_UP = 20
+
+
+class VllmEngine:
+    def __init__(self, settings: Settings, gpu_share: float) -> None:
+        set_defaults(_ENVIRONMENT if torch.cuda.is_available() else _ENVIRONMENT | CPU_ENVIRONMENT)
+        self._settings = settings
+        self._gpu_share = gpu_share
+        self._llm: Any = None
+        self._weights: Checkpoint | None = None
+        self._tokenizer_fingerprint = ""
+        self._most_rank = 0
+        self._adapter: Any = None
+        self._adapter_ids = count(1)
+        self._prefixes: set[Tokens] = set()
+
+    def change_for(self, checkpoint: Checkpoint) -> Change:
+        if self._weights is None:
+            return Change.LOAD
+        if (
+            checkpoint.architecture != self._weights.architecture
+            or checkpoint.tokenizer_fingerprint != self._tokenizer_fingerprint
+            or _adapter_rank(checkpoint) > self._most_rank
+        ):
+            return Change.RESTART
+        return Change.LOAD if checkpoint.model.fingerprint == self._weights.fingerprint else Change.SWAP
+
+    def load(self, checkpoint: Checkpoint, tokenizer: Any, context_length: int) -> None:
+        from vllm.lora.request import LoRARequest
+
+        if self._weights is None:
+            self._start(checkpoint, context_length)
+        elif self._weights.fingerprint != checkpoint.model.fingerprint:
+            self._llm.collective_rpc("reload_weights", kwargs={"weights_path": str(checkpoint.model.folder)})
+        self._weights = checkpoint.model
+        # Cached keys and values belong to the weights before.
+        if not self._llm.reset_prefix_cache():
+            raise EngineError("vLLM kept the cache of the previous checkpoint. Run the command again.")
+        self._prefixes.clear()
+        if self._adapter:
+            self._llm.llm_engine.remove_lora(self._adapter.lora_int_id)
+        self._adapter = checkpoint.base and LoRARequest(
+            checkpoint.fingerprint, next(self._adapter_ids), str(checkpoint.folder)
+        )
+
+    def log_likelihoods(self, requests: Sequence[ScoreRequest]) -> list[float]:
+        """Read continuations off the prompt's log-probabilities, behind the cached prefix.
+
+        vLLM gives none for tokens inside a cached block, so those, and one-token continuations (which then share
+        one request), are looked up as the next token of their context.
+        """
+        self._cache_prefixes(requests)
+        totals = [0.0] * len(requests)
+        longer = [index for index, request in enumerate(requests) if request.scored > 1]
+        options = {"prompt_logprobs": 0, "skip_reading_prefix_cache": False, "flat_logprobs": True}
+        outputs = self._run([(requests[index].tokens, _one_token(**options)) for index in longer])
+        by_index = dict(zip(longer, outputs, strict=True))
+
+        unknown: dict[Tokens, list[tuple[int, int]]] = defaultdict(list)
+        for index, request in enumerate(requests):
+            tokens = request.tokens
+            for position in range(len(tokens) - request.scored, len(tokens)):
+                value = _prompt_log_probability(by_index[index], tokens, position) if index in by_index else None
+                if value is None:
+                    unknown[tokens[:position]].append((index, tokens[position]))
+                else:
+                    totals[index] += value
+
+        lookups = [
+            (context, wanted[start : start + _MOST_TOKENS_LOOKED_UP])
+            for context, wanted in unknown.items()
+            for start in range(0, len(wanted), _MOST_TOKENS_LOOKED_UP)
+        ]
+        outputs = self._run(
+            [(context, _one_token(logprob_token_ids=sorted({t for _, t in wanted}))) for context, wanted in lookups]
+        )
+        for (_, wanted), output in zip(lookups, outputs, strict=True):
+            for index, token in wanted:
+                totals[index] += output.outputs[0].logprobs[0][token].logprob
+        return totals
+
+    def generate(self, requests: Sequence[WriteRequest]) -> list[Written]:
+        outputs = [output.outputs[0] for output in self._run([(r.tokens, _sampling(r)) for r in requests])]
+        return [Written(output.text, cut_off=output.finish_reason == "length") for output in outputs]
+
+    def _start(self, checkpoint: Checkpoint, context_length: int) -> None:
+        from vllm import LLM
+
+        options: dict[str, Any] = {"block_size": 32, "enforce_eager": True, "distributed_executor_backend": "uni"}
+        if gpus := torch.cuda.device_count():
+            options = {
+                "tensor_parallel_size": gpus,
+                "distributed_executor_backend": "mp" if gpus > 1 else "uni",
+                "gpu_memory_utilization": 0.85 * min(1, self._gpu_share or 1),
+            }
+        if rank := _adapter_rank(checkpoint):
+            self._most_rank = next((allowed for allowed in _LORA_RANKS if allowed >= rank), rank)
+            options |= {"enable_lora": True, "max_lora_rank": self._most_rank}
+        self._llm = LLM(
+            str(checkpoint.model.folder),
+            tokenizer=str(checkpoint.tokenizer),
+            dtype=self._settings.dtype,
+            max_model_len=context_length,
+            enable_prefix_caching=True,
+            generation_config="vllm",  # not the checkpoint's, which may turn sampling on
+            trust_remote_code=self._settings.trust_remote_code,
+            **options,
+        )
+        self._tokenizer_fingerprint = checkpoint.tokenizer_fingerprint
+
+    def _cache_prefixes(self, requests: Sequence[ScoreRequest]) -> None:
+        """Otherwise the first request would hold logits for its whole prefix, which can exhaust a GPU."""
+        new = {request.tokens[: request.shared] for request in requests if request.shared} - self._prefixes
+        self._run([(prefix, _one_token()) for prefix in sorted(new)])
+        self._prefixes |= new
+
+    def _run(self, requests: Sequence[tuple[Tokens, dict[str, Any]]]) -> list[Any]:
+        from vllm import SamplingParams
+
+        if not requests:
+            return []
+        return self._llm.generate(
+            [{"prompt_token_ids": list(tokens)} for tokens, _ in requests],
+            [SamplingParams(**options) for _, options in requests],
+            lora_request=self._adapter,
+            use_tqdm=False,
+        )
+
+
+def _adapter_rank(checkpoint: Checkpoint) -> int:
+    config = read_json(checkpoint.folder / ADAPTER_CONFIG) if checkpoint.base else {}
+    return max([config.get("r", 0), *(config.get("rank_pattern") or {}).values()])
+
+
+def _one_token(**options: Any) -> dict[str, Any]:
+    return {"max_tokens": 1, "temperature": 0.0, "detokenize": False, **options}
+
+
+def _sampling(request: WriteRequest) -> dict[str, Any]:
+    return {
+        "max_tokens": request.max_tokens,
+        "stop": list(request.stop),
+        "stop_token_ids": list(request.end_tokens),
+        "temperature": request.temperature,
+        "top_p": request.top_p,
+        "seed": request.seed,
+        "skip_special_tokens": False,
+        "spaces_between_special_tokens": False,
+    }
+
+
+def _prompt_log_probability(output: Any, tokens: Tokens, position: int) -> float | None:
+    # Entries for cached tokens are left out or hold uninitialised memory, so count from the end and trust none.
+    if position <= output.num_cached_tokens:
+        return None
+    entry = output.prompt_logprobs[len(output.prompt_logprobs) - len(tokens) + position].get(tokens[position])
+    return None if entry is None else entry.logprob

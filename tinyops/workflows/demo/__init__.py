@@ -1,0 +1,1 @@
+"""The demo, and the items and training that it shares with the starter bank."""

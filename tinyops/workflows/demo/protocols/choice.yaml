@@ -1,0 +1,3 @@
+prompt: "{{ question }}"
+scoring:
+  kind: choice
