@@ -30,7 +30,15 @@ class ClusterError(TinyopsError, RuntimeError):
 
 
 class TrackingError(TinyopsError, RuntimeError):
-    """MLflow refused a request or could not be reached."""
+    """MLflow refused a request."""
+
+
+class EndpointError(TinyopsError, RuntimeError):
+    """A server refused a request, or its reply makes no sense."""
+
+
+class UnreachableError(TinyopsError, ConnectionError):
+    """A server is down or overloaded, so the same request may work later."""
 
 
 def first_line(error: BaseException) -> str:

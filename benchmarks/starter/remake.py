@@ -16,6 +16,7 @@ import torch
 
 import tinyops
 from tinyops.answering.answerer import Answerer
+from tinyops.answering.grading import Grading
 from tinyops.checkpoints.locate import open_checkpoint
 from tinyops.protocols.prompts import Prompter
 from tinyops.settings import load_settings
@@ -87,7 +88,8 @@ def collect() -> None:
         for labels, location in models({row["model"] for row in rows}, Path(scratch)):
             answerer = Answerer(SETTINGS)
             answerer.open(open_checkpoint(location, SETTINGS))
-            answers = pd.DataFrame([answer for batch in answerer.answer(prompts) for answer in batch])
+            given = {answer.item_id: answer for batch in answerer.answer(prompts) for answer in batch}
+            answers = pd.DataFrame(Grading(SETTINGS).grade(prompts, [given[item.item_id] for item in ITEMS]))
             print(labels["model"], answers.groupby("scenario").score.mean().round(3).to_dict(), flush=True)
             rows.append(labels | dict(zip(answers.item_id, answers.score, strict=True)))
             pd.DataFrame(rows, columns=list(columns)).astype(columns).to_parquet(RESPONSES, compression="zstd")

@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 
 from tinyops.answering.cache import Reply, ReplyCache, Request, cache_key
 from tinyops.answering.encoder import Encoder
-from tinyops.answering.grading import grade
+from tinyops.answering.replies import read_replies
 from tinyops.checkpoints.checkpoint import Checkpoint
 from tinyops.engines.choose import default_batch_size, make_engine, resolve_auto
 from tinyops.engines.engine import Change, ScoreRequest, WriteRequest
@@ -82,7 +82,7 @@ class Answerer:
         if missing:
             self._cache.put(fresh := self._run(missing))
             replies |= fresh
-        return [grade(item, [replies[key] for key in own], trial) for item, own in zip(encoded, keys, strict=True)]
+        return [read_replies(item, [replies[key] for key in own], trial) for item, own in zip(encoded, keys, strict=True)]
 
     def _run(self, requests: dict[bytes, Request]) -> dict[bytes, Reply]:
         self._load()

@@ -1,32 +1,27 @@
-"""From an engine's replies to a graded answer."""
+"""Grading what a model wrote. It runs beside the caller, where graders and keys are, and needs no model."""
 
 from collections.abc import Sequence
-from functools import partial
+from dataclasses import replace
 
-import numpy as np
-
-from tinyops.answering.cache import Reply
-from tinyops.answering.encoder import Encoded
-from tinyops.engines.engine import Written
 from tinyops.protocols.generation import Generation
+from tinyops.protocols.prompts import Prompt
 from tinyops.records import Answer
+from tinyops.settings import Settings
 
 
-def grade(encoded: Encoded, replies: Sequence[Reply], trial: int) -> Answer:
-    prompt, scoring = encoded.prompt, encoded.prompt.protocol.scoring
-    answer = partial(
-        Answer, prompt.item.item_id, prompt.item.scenario, prompt=encoded.text, trial=trial, truncated=encoded.truncated
-    )
-    if isinstance(scoring, Generation):
-        (written,) = replies
-        assert isinstance(written, Written)
-        given = scoring.extract(written.text)
-        return answer(float(given == prompt.expected), output=written.text, cut_off=written.cut_off, unparsed=given is None)
-    log_likelihoods = np.array(replies, dtype=float)
-    right = log_likelihoods[[option.right for option in prompt.options]]
-    return answer(
-        scoring.score(prompt.options, log_likelihoods),
-        output=prompt.options[int(scoring.merits(prompt.options, log_likelihoods).argmax())].label,
-        log_likelihoods=tuple(log_likelihoods.tolist()),
-        right_log_probability=float(np.logaddexp.reduce(right)),
-    )
+class Grading:
+    """Serves one evaluation."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+
+    def grade(self, prompts: Sequence[Prompt], answers: Sequence[Answer]) -> list[Answer]:
+        """The answers with their scores. Those of likelihood protocols come scored."""
+        return [self._grade(prompt, answer) for prompt, answer in zip(prompts, answers, strict=True)]
+
+    def _grade(self, prompt: Prompt, answer: Answer) -> Answer:
+        scoring = prompt.protocol.scoring
+        if not isinstance(scoring, Generation):
+            return answer
+        given = scoring.extract(answer.output)
+        return replace(answer, score=float(given == prompt.expected), unparsed=given is None)
