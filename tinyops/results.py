@@ -1,13 +1,18 @@
 """What a measurement found."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 FLAGS = {
     "above_range": "The model is stronger than every reference model, so the estimate leans less on the bank.",
-    "below_range": "The model is weaker than every reference model, so the estimate leans less on the bank.",
+    "below_range": "The model is as weak as the weakest reference models, or weaker. It may be guessing.",
+    "misfit": "The model answers unlike the reference models, so the estimate leans less on the bank.",
+    "misaligned": "The answers bear no relation to the items' difficulties. Check that ids and answers line up.",
+    "other_protocol": "The protocol is not the bank's, so the estimate comes from random items.",
+    "not_anchors": "The answers are not to the bank's anchors. The interval holds unless they were picked by result.",
     "missing_answers": "Some of the items asked got no answer. They are left out, and the interval is wider for it.",
+    "missing_scenarios": "Some of the bank's scenarios have no answers, so this is the mean of the others only.",
 }
 
 
@@ -22,9 +27,20 @@ class Estimate:
     """How many answers it rests on."""
     flags: tuple[str, ...] = ()
     """Keys of `FLAGS`."""
+    anchor_mean: float | None = None
+    """The weighted mean of the answers alone. This and the next are the two parts of gp-IRT."""
+    p_irt: float | None = None
+    effective_sample_size: float | None = None
+    """Of the anchors' weights, as a share of their number: 1 when all count equally."""
+    subscenarios: Mapping[str, float] = field(default_factory=dict)
+    """Scores, where the scenario has several. They rest on few answers each, and have no interval."""
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self) | {"flags": list(self.flags)}
+
+    @classmethod
+    def from_dict(cls, content: Mapping[str, Any]) -> "Estimate":
+        return cls(**{**content, "flags": tuple(content.get("flags", ()))})
 
 
 @dataclass(frozen=True)
@@ -37,6 +53,10 @@ class Result(Mapping[str, Estimate]):
     """Scores by item id, without the missing ones."""
     audit: tuple[str, ...] = ()
     """Ids of the audit items. They check the estimate, so they are no part of it."""
+    unanswered: tuple[str, ...] = ()
+    """The bank's scenarios that have no answer, and so no estimate."""
+    win_rate: float | None = None
+    """The share of reference models that it beats, averaged over the scenarios."""
 
     def __getitem__(self, scenario: str) -> Estimate:
         return self.scenarios[scenario]
@@ -53,4 +73,17 @@ class Result(Mapping[str, Estimate]):
             "mean": self.mean.to_dict(),
             "answers": dict(self.answers),
             "audit": list(self.audit),
+            "unanswered": list(self.unanswered),
+            "win_rate": self.win_rate,
         }
+
+    @classmethod
+    def from_dict(cls, content: Mapping[str, Any]) -> "Result":
+        return cls(
+            {name: Estimate.from_dict(found) for name, found in content["scenarios"].items()},
+            Estimate.from_dict(content["mean"]),
+            dict(content["answers"]),
+            tuple(content.get("audit", ())),
+            tuple(content.get("unanswered", ())),
+            content.get("win_rate"),
+        )

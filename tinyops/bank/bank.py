@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -13,6 +13,7 @@ import numpy as np
 
 from tinyops.protocols.protocol import Protocol
 from tinyops.records import Item
+from tinyops.stats.gp_irt import Irt
 
 Weighting = Literal["subscenario", "item"]
 
@@ -44,6 +45,30 @@ class Bank:
     models: tuple[str, ...]
     parameters: Mapping[str, np.ndarray]
     anchor_sets: Mapping[str, np.ndarray]
+    about: Mapping[str, Any] = field(default_factory=dict)
+    """Any JSON: the parent version, credit, the source of the text, `private`."""
+    other_protocol: tuple[str, ...] = ()
+    """The scenarios that `under` gave a protocol other than the one that the reference models answered by."""
+
+    @cached_property
+    def irt(self) -> Irt | None:
+        """The items' parameters. None for a bank without reference models."""
+        names = ("discrimination", "difficulty", "typical_ability")
+        return Irt(*(self.parameters[name] for name in names)) if self.models else None
+
+    def under(self, protocols: Mapping[str, Protocol]) -> "Bank":
+        """The same bank, run under other protocols for some scenarios."""
+        changed = {
+            scenario
+            for scenario, protocol in protocols.items()
+            if scenario not in self.protocols or protocol.digest != self.protocols[scenario].digest
+        }
+        other = tuple(sorted(changed.union(self.other_protocol))) if self.models else ()
+        return replace(self, protocols={**self.protocols, **protocols}, other_protocol=other)
+
+    def fixed_anchors(self) -> tuple[str, ...]:
+        """The best items to ask in one round, as another harness must."""
+        return tuple(self.items[column].item_id for column in np.flatnonzero(self.anchor_sets["weights"]))
 
     @cached_property
     def columns(self) -> dict[str, np.ndarray]:
@@ -64,7 +89,8 @@ class Bank:
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("method", "anchors", "weighting", "seed", "models")}
+        names = ("method", "anchors", "weighting", "seed", "models", "about", "other_protocol")
+        return {name: getattr(self, name) for name in names}
 
     @cached_property
     def digest(self) -> str:

@@ -107,5 +107,5 @@ def _assemble(folder: Path, manifest: dict[str, Any]) -> Bank:
         protocols={scenario: Protocol.model_validate(dump) for scenario, dump in manifest["protocols"].items()},
         parameters=load_file(folder / PARAMETERS),
         anchor_sets=load_file(folder / ANCHOR_SETS),
-        **settings | {"models": tuple(settings["models"])},
+        **settings | {name: tuple(settings[name]) for name in ("models", "other_protocol")},
     )

@@ -9,7 +9,7 @@ from tinyops.bank.bank import Bank, Weighting, columns_by_scenario, item_weights
 from tinyops.errors import InputError
 from tinyops.procedures.reference import read_reference
 from tinyops.protocols.catalog import ProtocolRefs, assign_protocols
-from tinyops.readers.items import read_examples
+from tinyops.readers.items import read_examples, read_items
 from tinyops.readers.tables import Source
 from tinyops.stats import gp_irt
 from tinyops.stats.anchors import cluster_anchors
@@ -72,3 +72,23 @@ def fit_bank(
     return Bank(
         reference.items, protocols, method, anchors, weighting, seed, models, parameters, {"weights": anchor_weights}
     )
+
+
+def bank_without_reference(
+    items: Source,
+    anchors: int = 100,
+    seed: int = 0,
+    *,
+    protocol: ProtocolRefs = None,
+    fewshot: Source | None = None,
+    shots: int | None = None,
+    weighting: Weighting = "subscenario",
+) -> Bank:
+    """A bank of items alone, which asks every model the same stratified random ones."""
+    listed = read_items(items)
+    protocols = assign_protocols(listed, protocol, () if fewshot is None else read_examples(fewshot), shots)
+    weights, chosen, rng = item_weights(listed, weighting), np.zeros(len(listed)), np.random.default_rng(seed)
+    for part in columns_by_scenario(listed).values():
+        count = min(anchors, len(part))
+        chosen[rng.choice(part, count, replace=False, p=weights[part])] = 1 / count
+    return Bank(listed, protocols, "random", anchors, weighting, seed, (), {}, {"weights": chosen})

@@ -6,6 +6,7 @@ import numpy as np
 
 from tinyops.bank.bank import Bank
 from tinyops.errors import EngineError, InputError
+from tinyops.procedures.predict import expected_scores
 from tinyops.records import Ask
 from tinyops.results import Estimate, Result
 from tinyops.stats import gp_irt
@@ -14,7 +15,14 @@ MOST_MISSING = 0.1
 
 
 def measure(
-    bank: Bank, ask: Ask, audit: int = 0, seed: int = 0, *, full: bool = False, width: float | None = None
+    bank: Bank,
+    ask: Ask,
+    audit: int = 0,
+    seed: int = 0,
+    *,
+    full: bool = False,
+    width: float | None = None,
+    samples: int = 1,
 ) -> Result:
     """Ask a model at most `bank.anchors` + `audit` items of each scenario, and estimate its scores."""
     chosen = (bank.anchor_sets["weights"] > 0) | full
@@ -29,15 +37,14 @@ def measure(
     return Result(found.scenarios, found.mean, answers, tuple(audited))
 
 
-def estimate(bank: Bank, answers: Mapping[str, float]) -> Result:
+def estimate(bank: Bank, answers: Mapping[str, float], *, samples: int = 1) -> Result:
     """Estimate a model's scores from whichever of the bank's items it has answered."""
     if unknown := answers.keys() - bank.column_of.keys():
         raise InputError(f"The bank has no item {min(unknown)!r}. Check that the answers are for this bank.")
     scores = np.full(len(bank.items), np.nan)
     scores[[bank.column_of[item] for item in answers]] = list(answers.values())
     fitted = bank.parameters
-    irt = gp_irt.Irt(fitted["discrimination"], fitted["difficulty"], fitted["typical_ability"])
-    predicted = irt.predict(gp_irt.binarise(scores, fitted["thresholds"]))
+    predicted = expected_scores(bank, scores)
     found, spreads = {}, []
     for number, (scenario, part) in enumerate(bank.columns.items()):
         seen = part[~np.isnan(scores[part])]
@@ -46,7 +53,7 @@ def estimate(bank: Bank, answers: Mapping[str, float]) -> Result:
         score = gp_irt.p_irt(scores[part], predicted[part], bank.weights[part])
         weights = bank.anchor_sets["weights"]
         weights = weights[seen] if weights[seen].all() else bank.weights[seen]
-        if len(seen) < len(part):
+        if len(seen) < len(part) and bank.models:
             share = gp_irt.blend(fitted["bias"][number], fitted["variance"][number], len(seen), clustered=True)
             score += share * (np.average(scores[seen], weights=weights) - score)
         middle = (score * len(seen) + 2) / (len(seen) + 4)
