@@ -1,0 +1,53 @@
+"""What makes two copies of an item the same item, whichever tool wrote them."""
+
+import hashlib
+import unicodedata
+from collections.abc import Mapping
+from typing import Any
+
+HASH_FIELD = "text_hash"
+"""Where an item that comes without its text keeps the hash of it."""
+
+QUESTION_FIELDS = ("question", "problem", "sentence", "ctx_a", "instruction", "goal", "prompt", "input", "query")
+_PASSAGE_FIELDS = ("passage", "context", "article")
+_CHOICE_FIELDS = ("endings", "choices", "options")  # lm-eval rewrites HellaSwag's endings as its `choices`
+
+
+def text_hash(fields: Mapping[str, Any]) -> str | None:
+    """`<question>` or `<question>-<choices>`, for an item's fields or a logged document. None if it has no question.
+
+    Letter case, white space and the order of the choices do not count. Saved banks hold these hashes, so a change
+    here breaks them.
+    """
+    if not (question := question_text(fields)):
+        return fields.get(HASH_FIELD)
+    choices = sorted(_normalised(choice) for choice in _choices(fields))
+    return _digest(question, 16) + (f"-{_digest(chr(0).join(choices), 8)}" if choices else "")
+
+
+def question_text(fields: Mapping[str, Any]) -> str:
+    """The normalised question behind its passage, or nothing."""
+    question = _first_text(fields, QUESTION_FIELDS)
+    return _normalised(_first_text(fields, _PASSAGE_FIELDS) + question) if question else ""
+
+
+def _first_text(fields: Mapping[str, Any], names: tuple[str, ...]) -> str:
+    return next((text for name in names if isinstance(text := fields.get(name), str) and text.strip()), "")
+
+
+def _choices(fields: Mapping[str, Any]) -> list[Any]:
+    for name in _CHOICE_FIELDS:
+        choices = fields.get(name)
+        if isinstance(choices, Mapping):
+            choices = choices.get("text")
+        if isinstance(choices, list | tuple):
+            return [choice for choice in choices if choice != "N/A"]  # MMLU-Pro's padding
+    return [fields[name] for name in ("option1", "option2") if name in fields]
+
+
+def _normalised(text: object) -> str:
+    return "".join(unicodedata.normalize("NFKC", str(text)).casefold().split())
+
+
+def _digest(text: str, length: int) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:length]
