@@ -1,5 +1,6 @@
 """How YAML becomes a checked model."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +11,8 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from tinyops.errors import InputError
 
+MOST_YAML_BYTES = 4 * 2**20
+
 
 class Frozen(BaseModel):
     """Immutable, and a misspelt key is an error."""
@@ -17,13 +20,60 @@ class Frozen(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
 
+class _Loader(yaml.SafeLoader):
+    """Plain values as in YAML 1.2, so that `no`, `007`, `12:30` and dates stay text, and no key twice."""
+
+    yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(problem=f"{key.value!r} is set twice", problem_mark=key.start_mark)
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+for _kind, _pattern in {
+    "null": r"~|null|Null|NULL|",
+    "bool": r"true|True|TRUE|false|False|FALSE",
+    "int": r"[-+]?(0|[1-9][0-9]*)",
+    "float": r"[-+]?(([0-9]+\.[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?|[0-9]+[eE][-+]?[0-9]+|\.inf)",
+    "merge": r"<<",
+}.items():
+    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_kind}", re.compile(f"(?:{_pattern})$"), None)
+
+
 def read_yaml(path: Path) -> Any:
     try:
-        return yaml.safe_load(path.read_bytes())
+        if (size := path.stat().st_size) > MOST_YAML_BYTES:
+            raise InputError(f"{path} has {size:,} bytes, and the limit is {MOST_YAML_BYTES:,}. Check the path.")
+        content = yaml.load(path.read_bytes(), _Loader)
+        if _expanded_size(content, {}) > MOST_YAML_BYTES:
+            raise InputError(f"{path} is over the limit of {MOST_YAML_BYTES:,} bytes with its aliases. Use fewer.")
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    except yaml.YAMLError as error:
-        raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
+    except yaml.reader.ReaderError as error:
+        raise InputError(f"Cannot read {path}: it is not plain UTF-8 text. Save it as UTF-8.") from error
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise InputError(
+            f"{path}, line {line} is not valid YAML: {error.problem}. "
+            "Indent with spaces, and quote text that holds `: ` or starts with `{`."
+        ) from error
+    except RecursionError as error:
+        raise InputError(f"{path} is nested too deeply, or holds itself. Flatten it.") from error
+    return content
+
+
+def _expanded_size(value: Any, known: dict[int, int]) -> int:
+    if not isinstance(value, list | dict):
+        return len(str(value)) or 1
+    if id(value) not in known:
+        parts = value.values() if isinstance(value, dict) else value
+        known[id(value)] = 1 + sum(_expanded_size(part, known) for part in parts)
+    return known[id(value)]
 
 
 @contextmanager

@@ -1,76 +1,65 @@
-"""Tables of models by items."""
+"""Models' scores on items, from tables and logs."""
 
-import numpy as np
+from collections.abc import Sequence
+from pathlib import Path
+
 import pandas as pd
 
 from tinyops.errors import InputError
-from tinyops.readers.tables import Source, describe, read_table, with_known_headers
+from tinyops.readers.blocks import LABELS as LABELS
+from tinyops.readers.blocks import Block, average_trials, join
+from tinyops.readers.items import read_items
+from tinyops.readers.layouts import read_layout
+from tinyops.readers.leaderboard import PICKLES, read_leaderboard
+from tinyops.readers.logs.find import find_logs
+from tinyops.readers.logs.scores import Settle, score_logs
+from tinyops.readers.matching import Matcher
+from tinyops.readers.tables import Source
+from tinyops.records import Item
 
-LABELS = ("model", "date", "run", "step")
-"""Columns that describe a model. `run` and `step` mark checkpoints of one training run."""
-
-_WORDS = {"true": 1.0, "false": 0.0} | dict.fromkeys(("", "na", "n/a", "#n/a", "nan", "null", "none"), np.nan)
+Items = Sequence[Item] | Source | None
+Metrics = str | Sequence[str] | None
 
 
-def read_responses(source: Source, *more: Source) -> pd.DataFrame:
+def read_responses(*sources: Source, items: Items = None, metric: Metrics = None) -> pd.DataFrame:
     """One row per model: `model`, optionally `date`, `run` and `step`, then a score in [0, 1] or NaN per item.
 
-    Several sources are joined by model and item.
+    Sources are tables, logs or folders of logs, and are joined by model and item. Repeated trials are averaged.
+    With `items`, answers are matched to them by id or text. `metric` chooses where a log has several.
     """
-    tables = [_read_wide(part) for part in (source, *more)]
-    table = tables[0] if len(tables) == 1 and tables[0].model.is_unique else _join(pd.concat(tables))
-    labels = [name for name in LABELS if name in table]
-    return table[[*labels, *table.columns.drop(labels)]].reset_index(drop=True)
+    block = average_trials(_read(sources, items, metric))
+    if reserved := set(LABELS).intersection(block.item_ids):
+        raise InputError(f"An item has the id {min(reserved)!r}, which is a column for models. Rename the item.")
+    labels = block.rows[[name for name in LABELS if name in block.rows]]
+    return pd.concat([labels, pd.DataFrame(block.scores, columns=block.item_ids, copy=False)], axis=1)
 
 
-def _read_wide(source: Source) -> pd.DataFrame:
-    table = with_known_headers(read_table(source), set(LABELS))
-    if "model" not in table:
-        raise InputError(f"{describe(source)} has no 'model' column. It needs that, then a column for each item.")
-    labels = table[[name for name in LABELS if name in table]].copy()
-    cells = table.drop(columns=labels.columns)
-    if cells.empty:
-        raise InputError(f"{describe(source)} holds no scores. It needs a row per model and a column per item.")
-    if labels.model.isna().any():
-        raise InputError(f"{describe(source)} has a row of scores with no model name. Name it or remove it.")
-    labels["model"] = labels.model.astype(str).str.strip()
-
-    scores = _as_numbers(cells)
-    if (bad := (scores < 0) | (scores > 1)).any():
-        row, column = np.argwhere(bad)[0]
-        raise InputError(
-            f"{describe(source)}: the score of {labels.model.iloc[row]!r} on item {cells.columns[column]!r} is "
-            f"{str(cells.iloc[row, column])!r}. A score is a number from 0 to 1, or empty."
-        )
-    return pd.concat([labels, pd.DataFrame(scores, index=cells.index, columns=cells.columns, copy=False)], axis=1)
+def read_trials(
+    *sources: Source,
+    items: Items = None,
+    metric: Metrics = None,
+    model: str | None = None,
+    settle: Settle | None = None,
+) -> pd.DataFrame:
+    """One model's scores: a row per answered item, by id, and a column per trial. NaN where a trial has no score."""
+    block = _read(sources, items, metric, settle)
+    models = list(dict.fromkeys(block.rows.model))
+    if model not in models and (model is not None or len(models) > 1):
+        listed = ", ".join(map(repr, models[:10])) + (f" and {len(models) - 10} more" if models[10:] else "")
+        raise InputError(f"The answers are of {listed}. Choose one with --model.")
+    own = (block.rows.model == (model or models[0])).to_numpy()
+    return pd.DataFrame(block.scores[own].T, block.item_ids, list(block.rows.trial[own])).dropna(how="all")
 
 
-def _as_numbers(cells: pd.DataFrame) -> np.ndarray:
-    """The cells as floats, with infinity where one holds no number."""
-    if all(pd.api.types.is_numeric_dtype(dtype) for dtype in set(cells.dtypes)):
-        return cells.to_numpy(dtype=float, na_value=np.nan)
-    # A matrix has millions of cells but few distinct ones. Empty cells get the code -1, which is the last entry.
-    codes, distinct = pd.factorize(cells.to_numpy(dtype=object).ravel())
-    return np.array([*map(_as_number, distinct), np.nan])[codes].reshape(cells.shape)
-
-
-def _as_number(cell: object) -> float:
-    text = str(cell).strip().lower()
-    try:
-        # A score never has thousands, so a comma is a decimal comma.
-        return _WORDS[text] if text in _WORDS else float(text.replace(",", "."))
-    except ValueError:
-        return np.inf
-
-
-def _join(rows: pd.DataFrame) -> pd.DataFrame:
-    """Merge the rows of each model, which must agree wherever two have a score."""
-    by_model = rows.drop(columns=list(LABELS), errors="ignore").groupby(rows.model.to_numpy(), sort=False)
-    conflicts = by_model.max() > by_model.min()
-    if conflicts.any(axis=None):
-        row, column = np.argwhere(conflicts.to_numpy())[0]
-        raise InputError(
-            f"The model {conflicts.index[row]!r} has two different scores for item {conflicts.columns[column]!r}. "
-            "Remove one, or give the rows different model names."
-        )
-    return rows.copy().groupby("model", sort=False).first().copy().reset_index()
+def _read(sources: Sequence[Source], items: Items, metric: Metrics, settle: Settle | None = None) -> Block:
+    if not sources:
+        raise InputError("No responses were given. Give a table or a log.")
+    matcher = Matcher(read_items(items) if isinstance(items, Source) else items)
+    metrics = [metric] if isinstance(metric, str) else list(metric or ())
+    blocks = []
+    for source in sources:
+        if isinstance(source, str | Path) and Path(source).suffix.lower() in PICKLES:
+            source = read_leaderboard(Path(source))[0]
+        logged = score_logs(find_logs(Path(source)), matcher, metrics, settle) if isinstance(source, str | Path) else []
+        blocks += logged or [read_layout(source, matcher, metrics)]
+    return join(blocks)

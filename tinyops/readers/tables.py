@@ -1,92 +1,146 @@
-"""A file of rows, in any supported format, as a data frame."""
+"""A file of rows, in any supported format, as a table with checked headers."""
 
-import csv
-import json
-from collections.abc import Callable
+import re
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import pyarrow.parquet as pq
 
-from tinyops.errors import InputError, first_line
+from tinyops.errors import InputError
+from tinyops.readers.cells import as_label, as_labels, folded
+from tinyops.readers.files import json_lines, read_json, reading
+from tinyops.readers.grids import read_delimited, read_workbook
 
 Source = str | Path | pd.DataFrame
-MOST_BYTES = 8 * 2**30
-ENCODING = "utf-8-sig"
+JSON_LINES = (".jsonl", ".jsonlines", ".ndjson")
+
+_UNNAMED = re.compile(r"|Unnamed: \d+|__index_level_\d+__|\.\.\.\d+")
+_GRIDS = {".csv": read_delimited, ".tsv": read_delimited, ".txt": read_delimited, ".xlsx": read_workbook}
 
 
-def read_table(source: Source) -> pd.DataFrame:
-    """Rows with their headers stripped. Text formats give text cells, so that an id like `007` stays whole."""
-    table = source if isinstance(source, pd.DataFrame) else _read_file(Path(source))
-    table = table.rename(columns=lambda name: str(name).strip())
-    if table.columns.has_duplicates:
-        repeated = table.columns[table.columns.duplicated()][0]
-        raise InputError(f"{describe(source)} has the column {repeated!r} twice. Remove or rename one.")
-    return table.dropna(how="all")
+class Table:
+    """Reads columns when they are asked for, so that a large Parquet file is never in memory twice."""
 
-
-def describe(source: Source) -> str:
-    return "The table" if isinstance(source, pd.DataFrame) else str(source)
-
-
-def with_known_headers(table: pd.DataFrame, known: set[str]) -> pd.DataFrame:
-    """Accept `Item ID` for `item_id`, and leave every other header as it is."""
-    plain = {name: name.lower().replace(" ", "_") for name in table.columns}
-    return table.rename(columns={name: new for name, new in plain.items() if new in known and new not in plain})
-
-
-def _read_file(path: Path) -> pd.DataFrame:
-    reader = _READERS.get(path.suffix.lower())
-    try:
-        if path.stat().st_size > MOST_BYTES:
-            raise InputError(f"it is larger than the limit of {MOST_BYTES >> 30} GiB")
-        if reader is None:
-            raise InputError(f"its name does not end in one of {', '.join(_READERS)}")
-        return reader(path)
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror or first_line(error)}. Check the path.") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"Cannot read {path}: it is not UTF-8 text. Save it as UTF-8.") from error
-    except (ValueError, csv.Error) as error:
-        raise InputError(f"Cannot read {path}: {first_line(error)}.") from error
-
-
-def _read_delimited(path: Path) -> pd.DataFrame:
-    with path.open(encoding=ENCODING) as lines:
-        header = next((line for line in lines if line.strip()), "")
-    # The header is read as a row, because pandas would rename a repeated column without a word.
-    rows = pd.read_csv(
-        path,
-        sep=max(",;\t", key=header.count),
-        header=None,
-        dtype=object,
-        encoding=ENCODING,
-        keep_default_na=False,
-        na_values=[""],
-        skipinitialspace=True,
-    ).dropna(how="all")
-    named = rows.iloc[0].notna()
-    return rows.loc[:, named].iloc[1:].set_axis(list(rows.iloc[0][named]), axis=1).rename(index=lambda row: row - 1)
-
-
-def _read_json_lines(path: Path) -> pd.DataFrame:
-    rows: dict[int, dict[str, Any]] = {}
-    with path.open(encoding=ENCODING) as lines:
-        for number, line in enumerate(lines):
-            if not line.strip():
+    def __init__(
+        self,
+        name: str,
+        headers: Iterable[object],
+        numbers: Sequence[int],
+        read: Callable[[list[int]], pd.DataFrame],
+        unit: str = "row",
+    ) -> None:
+        self.name, self._numbers, self._read, self._unit = name, numbers, read, unit
+        self._positions: dict[str, int] = {}
+        self.row_names: pd.Series | None = None
+        """The unnamed first column that R and pandas write, unless it only counts the rows."""
+        for position, header in enumerate(map(as_label, headers)):
+            if header in self._positions:
+                raise InputError(f"{name} has the column {header!r} twice. Remove or rename one.")
+            if not _UNNAMED.fullmatch(header):
+                self._positions[header] = position
                 continue
-            try:
-                rows[number] = json.loads(line)
-            except json.JSONDecodeError as error:
-                raise InputError(f"line {number + 1} is not JSON ({error.msg})") from error
-            if not isinstance(rows[number], dict):
-                raise InputError(f"line {number + 1} is not a JSON object")
-    return pd.DataFrame(list(rows.values()), index=list(rows), dtype=object)
+            cells = read([position]).iloc[:, 0]
+            labels = [label for label in as_labels(cells)[1] if label]
+            if labels and self._positions and not header.startswith("__"):
+                raise InputError(f"{name}: column {position + 1} has cells but no header. Name it or remove it.")
+            if not all(label.isdigit() and label == str(int(label)) for label in labels):
+                self.row_names = cells
+        self.headers = list(self._positions)
+        self._folded = [folded(header) for header in self.headers]
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def place(self, row: int) -> str:
+        return f"{self.name}, {self._unit} {self._numbers[row]}"
+
+    def find(self, *names: str) -> str | None:
+        """The header for the first of `names` that is there, in whichever letter case and spacing."""
+        for wanted in map(folded, names):
+            found = [header for header, plain in zip(self.headers, self._folded, strict=True) if plain == wanted]
+            if len(found) > 1:
+                raise InputError(f"{self.name} has both columns {found[0]!r} and {found[1]!r}. Remove or rename one.")
+            if found:
+                return found[0]
+        return None
+
+    def columns(self, headers: Sequence[str]) -> pd.DataFrame:
+        return self._read([self._positions[header] for header in headers])
+
+    def column(self, header: str) -> pd.Series:
+        return self.columns([header]).iloc[:, 0]
+
+    def lacks(self, column: str, remedy: str) -> InputError:
+        found = ", ".join(repr(header[:40]) for header in self.headers[:8]) + (", ..." if self.headers[8:] else "")
+        return InputError(f"{self.name} has no {column!r} column among: {found}. {remedy}")
 
 
-_READERS: dict[str, Callable[[Path], pd.DataFrame]] = {
-    ".csv": _read_delimited,
-    ".tsv": _read_delimited,
-    ".parquet": pd.read_parquet,
-    ".jsonl": _read_json_lines,
-}
+def read_table(source: Source, known: Collection[str]) -> Table:
+    """Text formats give text cells, so that an id like `007` stays whole. `known` names tell a header from a title."""
+    if isinstance(source, pd.DataFrame):
+        return _from_frame("The table", _with_index(source).set_axis(range(1, len(source) + 1)))
+    if not isinstance(source, str | Path):
+        raise InputError(f"A {type(source).__name__} is not a table. Give a path or a data frame.")
+    path = Path(source)
+    suffix = path.suffix.lower()
+    with reading(path):
+        if suffix in _GRIDS:
+            return _from_frame(str(path), _GRIDS[suffix](path, {folded(name) for name in known}))
+        if suffix in JSON_LINES:
+            return from_records(str(path), json_lines(path, object_pairs_hook=_without_conflicts), "line")
+        if suffix == ".json":
+            records = read_json(path, object_pairs_hook=_without_conflicts)
+            return from_records(str(path), enumerate(records if isinstance(records, list) else [records], 1), "entry")
+        if suffix == ".parquet":
+            return _from_parquet(path)
+    formats = ", ".join([*_GRIDS, ".parquet", *JSON_LINES, ".json"])
+    raise InputError(f"Cannot read {path}: a table's name ends in one of {formats}. Save it as one of those.")
+
+
+def from_records(name: str, records: Iterable[tuple[int, dict[str, Any]]], unit: str) -> Table:
+    rows = {number: _flattened(record) for number, record in records}
+    return _from_frame(name, pd.DataFrame(list(rows.values()), index=list(rows), dtype=object), unit)
+
+
+def _flattened(record: dict[str, Any]) -> dict[str, Any]:
+    """py-irt keeps a model's scores in an object of their own."""
+    if record.keys() >= {"subject_id", "responses"} and isinstance(record["responses"], dict):
+        return {"model": record["subject_id"], **record["responses"]}
+    return record
+
+
+def _without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    record = dict(pairs)
+    if len(record) < len(pairs):
+        repeated = Counter(key for key, _ in pairs)
+        for key, value in pairs:
+            if repeated[key] > 1 and record[key] != value:
+                raise ValueError(f"the key {key!r} has two different values")
+    return record
+
+
+def _with_index(frame: pd.DataFrame) -> pd.DataFrame:
+    if frame.index.names == [None] and pd.api.types.is_integer_dtype(frame.index):
+        return frame
+    index = frame.index.to_frame(index=False, name=[name or "" for name in frame.index.names])
+    index = index.drop(columns=[name for name in index if name in frame])
+    return pd.concat([index, frame.reset_index(drop=True)], axis=1)
+
+
+def _from_frame(name: str, frame: pd.DataFrame, unit: str = "row") -> Table:
+    return Table(name, frame.columns, list(frame.index), lambda positions: frame.iloc[:, positions], unit)
+
+
+def _from_parquet(path: Path) -> Table:
+    file = pq.ParquetFile(path)
+    names = file.schema_arrow.names
+
+    def read(positions: list[int]) -> pd.DataFrame:
+        chosen = [names[position] for position in positions]
+        with reading(path):
+            return file.read(chosen).select(chosen).replace_schema_metadata().to_pandas()
+
+    return Table(str(path), names, range(1, file.metadata.num_rows + 1), read)

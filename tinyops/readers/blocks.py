@@ -1,0 +1,80 @@
+"""Scores from any source in one shape, and how several become one."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from tinyops.errors import InputError
+from tinyops.readers.cells import differ
+from tinyops.readers.limits import check_matrix
+
+LABELS = ("model", "date", "run", "step")
+"""Columns that describe a model. `run` and `step` mark checkpoints of one training run."""
+ONLY_TRIAL = "1"
+
+_REMEDY = "Remove one, or tell them apart by the model's name or a `trial` column."
+
+
+@dataclass(frozen=True)
+class Block:
+    rows: pd.DataFrame
+    """`model`, `trial`, `place` (for messages) and any of the other `LABELS`."""
+    item_ids: list[str]
+    scores: np.ndarray  # (rows, items), NaN where there is no answer
+
+
+def from_entries(
+    name: str,
+    rows: pd.DataFrame,
+    item_ids: list[str],
+    at: tuple[np.ndarray, np.ndarray],
+    scores: np.ndarray,
+    place: Callable[[int], str],
+) -> Block:
+    """A block from single scores, each with its row and column `at` the same position."""
+    check_matrix(name, len(rows), len(item_ids))
+    matrix = np.full((len(rows), len(item_ids)), np.nan)
+    given = ~np.isnan(scores)
+    matrix[at[0][given], at[1][given]] = scores[given]
+    if len(clashes := np.flatnonzero(differ(matrix[at], scores))):
+        first = clashes[0]
+        row, column = at[0][first], at[1][first]
+        second = np.flatnonzero((at[0] == row) & (at[1] == column) & differ(scores, scores[first]))[0]
+        raise _conflict(rows.model.iloc[row], item_ids[column], *map(place, sorted((first, second))))
+    return Block(rows, item_ids, matrix)
+
+
+def join(blocks: Sequence[Block]) -> Block:
+    """One row per model and trial. Rows must agree wherever two have a score."""
+    rows = pd.concat([block.rows for block in blocks], ignore_index=True)
+    grouped = rows.groupby(["model", "trial"], sort=False)
+    if len(blocks) == 1 and grouped.ngroups == len(rows):
+        return blocks[0]
+    item_ids = pd.Index(list(dict.fromkeys(item_id for block in blocks for item_id in block.item_ids)))
+    check_matrix("The table of all responses", grouped.ngroups, len(item_ids))
+    matrix = np.full((grouped.ngroups, len(item_ids)), np.nan)
+    parts = [(columns, scores) for block in blocks for columns in [item_ids.get_indexer(block.item_ids)]
+             for scores in block.scores]  # fmt: skip
+    targets = grouped.ngroup().to_numpy()
+    for row, (columns, scores) in enumerate(parts):
+        known = matrix[targets[row], columns]
+        if len(clashes := columns[differ(known, scores)]):
+            same_model = np.flatnonzero(targets == targets[row])
+            earlier = next(one for one in same_model if clashes[0] in parts[one][0][~np.isnan(parts[one][1])])
+            raise _conflict(rows.model[row], item_ids[clashes[0]], rows.place[earlier], rows.place[row])
+        matrix[targets[row], columns] = np.where(np.isnan(known), scores, known)
+    return Block(grouped.first().reset_index(), list(item_ids), matrix)
+
+
+def average_trials(block: Block) -> Block:
+    """One row per model."""
+    if block.rows.model.is_unique:
+        return block
+    scores = pd.DataFrame(block.scores, copy=False).groupby(block.rows.model.to_numpy(), sort=False).mean()
+    return Block(block.rows.groupby("model", sort=False).first().reset_index(), block.item_ids, scores.to_numpy())
+
+
+def _conflict(model: str, item_id: str, first: str, second: str) -> InputError:
+    return InputError(f"{first} and {second} give {model!r} different scores on item {item_id!r}. {_REMEDY}")

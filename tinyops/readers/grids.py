@@ -1,0 +1,99 @@
+"""CSV, TSV and xlsx files: rows of text, with the header somewhere near the top."""
+
+import csv
+import warnings
+from collections.abc import Collection, Iterable, Iterator
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tinyops.errors import InputError
+from tinyops.readers.cells import as_label, folded
+from tinyops.readers.files import ENCODING, open_zip
+from tinyops.readers.limits import LIMITS, check_limit
+
+TOP_ROWS = 20
+"""How far down the header may stand."""
+Row = list[str]
+
+
+def read_delimited(path: Path, known: Collection[str]) -> pd.DataFrame:
+    csv.field_size_limit(max(csv.field_size_limit(), 2 * LIMITS["characters"]))
+    with path.open(encoding=ENCODING) as file:
+        top = list(islice(file, TOP_ROWS))
+        found = {mark: _find_header(csv.reader(top, delimiter=mark, skipinitialspace=True), known) for mark in ",;\t|"}
+        delimiter = max(found, key=lambda mark: found[mark][0])
+        position = found[delimiter][1]
+        # Only where the header is typed as `a, b` are such spaces no part of a cell.
+        spaced = f"{delimiter} " in "".join(top[position : position + 1])
+        rows = csv.reader(chain(top, file), delimiter=delimiter, skipinitialspace=spaced, strict=not spaced)
+        try:
+            return _frame(path, rows, position)
+        except csv.Error as error:
+            raise InputError(f"{path}, line {rows.line_num}: {error}. Check the quotation marks up to it.") from error
+
+
+def read_workbook(path: Path, known: Collection[str]) -> pd.DataFrame:
+    """The sheet whose header is most like the one expected."""
+    from openpyxl import load_workbook
+
+    open_zip(path).close()
+    with path.open("rb") as file, warnings.catch_warnings(action="ignore"):  # about styles, which do not matter here
+        sheets = load_workbook(file, read_only=True, data_only=True).worksheets
+        found = {sheet: _find_header(islice(_sheet_rows(sheet), TOP_ROWS), known) for sheet in sheets}
+        most = max(merit[0] for merit, _ in found.values())
+        best = [sheet for sheet, (merit, _) in found.items() if merit[0] == most and merit[1]] or sheets[:1]
+        if len(best) > 1:
+            names = ", ".join(repr(sheet.title) for sheet in best)
+            raise InputError(f"{path} has a table on each of the sheets {names}. Save one as a file of its own.")
+        return _frame(path, _sheet_rows(best[0]), found[best[0]][1])
+
+
+def _sheet_rows(sheet: Any) -> Iterator[Row]:
+    sheet.reset_dimensions()  # the size that a file states is often wrong
+    for row in sheet.iter_rows(values_only=True):
+        yield [cell if isinstance(cell, str) else as_label(cell) for cell in row]
+
+
+def _find_header(rows: Iterable[Row], known: Collection[str]) -> tuple[tuple[int, int], int]:
+    """The merit and position of the first row with the most known names, or else the most cells."""
+    merits = []
+    for row in rows:
+        filled = [column for column, cell in enumerate(row) if cell.strip()]
+        names = len({folded(cell) for cell in set(row)}.intersection(known))
+        merits.append((names if len(filled) > 1 else 0, filled[-1] + 1 if filled else 0))
+    best = max(merits, default=(0, 0))
+    return best, merits.index(best) if merits else 0
+
+
+def _frame(path: Path, rows: Iterator[Row], position: int) -> pd.DataFrame:
+    """Text cells, or None for empty ones, indexed by the row numbers that a spreadsheet shows."""
+    header = next(islice(rows, position, None), [])
+    width = len(header) + 1  # R's write.table puts no header above its row names
+    cells: list[str | None] = []
+    numbers, longer = [], []
+    shared: dict[str, Any] = {"": None}  # equal cells share one string, which is most of a matrix's memory
+    for number, row in enumerate(rows, start=position + 2):
+        if row == header or not any(map(str.strip, row)):
+            continue
+        if any(map(str.strip, row[width:])):
+            raise _too_long(path, number)
+        if len(row) >= width:
+            longer.append(number)
+        row = row[:width] + [""] * (width - len(row))
+        cells.extend(map(shared.setdefault, row, row))
+        numbers.append(number)
+        check_limit(path, len(cells), "scores")
+    grid = np.array(cells, dtype=object).reshape(len(numbers), width)
+    if not (beyond := [number for number, cell in zip(numbers, grid[:, -1], strict=True) if as_label(cell)]):
+        return pd.DataFrame(grid[:, :-1], numbers, header, dtype=object)
+    if longer != numbers or len(numbers) == 1:
+        raise _too_long(path, beyond[0])
+    return pd.DataFrame(grid, numbers, ["", *header], dtype=object)
+
+
+def _too_long(path: Path, number: int) -> InputError:
+    return InputError(f"{path}, row {number} has more cells than the header. Quote any cell that holds the separator.")

@@ -1,0 +1,55 @@
+"""Which logs a path holds."""
+
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+
+from tinyops.errors import InputError
+from tinyops.readers.logs import helm, inspect_ai, lm_eval
+from tinyops.readers.logs.log import Log
+from tinyops.readers.tables import JSON_LINES
+
+_LOGGER = logging.getLogger(__name__)
+_KEEP_SAMPLES = "Run lm-eval with --log_samples, and Inspect without --no-log-samples."
+
+
+def find_logs(path: Path) -> Iterator[Log]:
+    """Nothing for a file that is no log. A folder must hold one, at any depth."""
+    if path.is_dir():
+        files = sorted(file for file in path.rglob("*") if _may_be_log(file))
+    elif path.match("results_*.json") and lm_eval.samples_files(path):
+        files = lm_eval.samples_files(path)
+    else:
+        files = [path]
+    empty, found = [], False
+    for log in filter(None, map(_read, files)):
+        if log.samples:
+            found = True
+            yield log
+        else:
+            empty.append(log.name)
+    if empty and not found:
+        raise InputError(f"{empty[0]} has no samples, only totals. {_KEEP_SAMPLES}")
+    if not found and (path.is_dir() or path.match("results_????-??-??T*.json")):
+        raise InputError(f"Found no samples logged by lm-eval, Inspect or HELM at {path}. {_KEEP_SAMPLES}")
+    for name in empty:
+        _LOGGER.warning("%s has no samples, and is left out.", name)
+
+
+def _may_be_log(file: Path) -> bool:
+    if file.name.startswith(".") or file.name in (helm.STATE, helm.SPEC) or not file.is_file():
+        return False
+    return file.suffix in (".eval", ".json") or file.match("samples_*.jsonl")
+
+
+def _read(file: Path) -> Log | None:
+    suffix = file.suffix.lower()
+    if file.name in (helm.STATS, helm.STATE, helm.SPEC):
+        return helm.read_run(file.parent)
+    if suffix == ".eval":
+        return inspect_ai.read_eval_log(file)
+    if suffix == ".json" and inspect_ai.is_json_log(file):
+        return inspect_ai.read_json_log(file)
+    if suffix in JSON_LINES and lm_eval.is_samples_file(file):
+        return lm_eval.read_samples(file)
+    return None

@@ -1,0 +1,90 @@
+"""lm-eval's `--log_samples` files."""
+
+import json
+import re
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from tinyops.readers.files import json_lines, read_json, reading
+from tinyops.readers.logs.log import EXPORT_FIELD, Log, Reply, Sample
+from tinyops.readers.matching import Document
+
+_FILE_NAME = re.compile(r"(?:samples_)?(?P<task>.*?)(?:_(?P<time>\d{4}-\d\d-\d\dT[\d.-]+))?")
+_NOT_METRICS = {"doc_id", "doc", "target", "arguments", "resps", "filtered_resps", "filter", "metrics"}
+_NOT_METRICS |= {"doc_hash", "prompt_hash", "target_hash"}
+_MODEL_ARGUMENTS = ("peft", "delta", "pretrained", "model", "model_id", "path", "engine")
+
+
+def is_samples_file(path: Path) -> bool:
+    return next((record.keys() >= {"doc_id", "doc"} for _, record in json_lines(path)), False)
+
+
+def samples_files(results: Path) -> list[Path]:
+    """Those of the run that wrote the results file."""
+    return sorted(results.parent.glob(f"samples_*{results.stem.removeprefix('results')}.jsonl"))
+
+
+def read_samples(path: Path) -> Log:
+    name = _FILE_NAME.fullmatch(path.stem)
+    assert name
+    results_path = path.with_name(f"results_{name['time']}.json")
+    results = read_json(results_path) if results_path.is_file() else {}
+    samples = []
+    seen: Counter[Document] = Counter()
+    with reading(path):
+        reported = results.get("results", {}).get(name["task"], {})
+        filters = list(dict.fromkeys(key.partition(",")[2] for key in reported if "," in key))
+        for number, record in json_lines(path):
+            document = _document(record)
+            # Older logs repeat a document for each filter, in the results' order, without naming the filter.
+            turn = seen[document]
+            seen[document] += 1
+            unnamed = filters[turn] if turn < len(filters) else f"filter-{turn + 1}" if turn else "none"
+            suffix = f",{record.get('filter', unnamed)}".removesuffix(",none")
+            scores = {metric + suffix: score for metric, score in _scores(record).items()}
+            samples.append(Sample(document, f"{path}, line {number}", scores, reply=_reply(record)))
+        return Log(str(path), _model(results) or path.resolve().parent.name, name["task"], samples)
+
+
+def _document(record: dict[str, Any]) -> Document:
+    fields = record["doc"]
+    if "task_data" in fields:  # Unitxt keeps the item there, beside the prompt that it made of it
+        fields = json.loads(data) if isinstance(data := fields["task_data"], str) else data
+    if EXPORT_FIELD in fields:  # its text is a whole prompt, not the item's
+        fields = {"item_id": fields["item_id"]}
+    document = Document.of(record["doc_id"], fields)
+    if document.text_hash or document.source_id or "doc_hash" not in record:
+        return document
+    return replace(document, source_id=record["doc_hash"][:16])
+
+
+def _scores(record: dict[str, Any]) -> dict[str, Any]:
+    """Metrics such as BLEU log their inputs, and have no score for one document."""
+    metrics = record.get("metrics") or [name for name in record if name not in _NOT_METRICS]
+    scores = {name: record.get(name) for name in metrics if not isinstance(record.get(name), list | dict)}
+    fields = record["doc"]
+    # Unitxt logs its inputs too, but names its rule, and this is the rule of its multiple-choice tasks.
+    if (fields.get("metrics"), fields.get("postprocessors")) == (["metrics.accuracy"], ["processors.first_character"]):
+        said, *right = (re.findall(r"\w", text)[:1] for text in (record["filtered_resps"][0], *fields["references"]))
+        return dict.fromkeys(metrics, said in right) | scores
+    return scores
+
+
+def _reply(record: dict[str, Any]) -> Reply | None:
+    fields = record["doc"]
+    if EXPORT_FIELD not in fields:
+        return None
+    asked = record["arguments"]["gen_args_0"]["arg_0"]
+    outputs = tuple(reply[0] if isinstance(reply[0], str) else reply[0][0] for reply in record["resps"])
+    return Reply(fields[EXPORT_FIELD], asked != fields["prompt"], outputs)
+
+
+def _model(results: dict[str, Any]) -> str:
+    arguments = results.get("config", {}).get("model_args") or {}
+    if isinstance(arguments, str):
+        arguments = dict(part.partition("=")[::2] for part in arguments.split(","))
+    name = results.get("model_name") or next((arguments[key] for key in _MODEL_ARGUMENTS if key in arguments), "")
+    # The checkpoints of one run often share a name on the hub.
+    return "@".join([name, *(str(arguments[key]) for key in ("revision", "subfolder") if key in arguments)])

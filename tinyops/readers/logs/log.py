@@ -1,0 +1,38 @@
+"""One task's log, in the same shape whichever tool wrote it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from tinyops.readers.blocks import ONLY_TRIAL
+from tinyops.readers.matching import Document
+
+EXPORT_FIELD = "tinyops_protocol"
+"""Marks a document of an exported task, and holds its protocol's digest."""
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """What a model did with a document of an exported task: enough to grade it."""
+
+    protocol: str
+    prompt_changed: bool
+    outputs: tuple[str, ...]
+    """The generated text, or each option's log-likelihood."""
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    document: Document
+    place: str
+    scores: dict[str, Any]
+    """By metric. One under a filter is named `metric,filter`."""
+    trial: str = ONLY_TRIAL
+    reply: Reply | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Log:
+    name: str
+    model: str
+    task: str
+    samples: list[Sample]

@@ -1,0 +1,131 @@
+"""Which item an answer is for: by id or by text, never by position."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from tinyops.readers.cells import folded
+from tinyops.readers.identity import question_text, text_hash
+from tinyops.records import Item
+
+_ID_FIELDS = ("id", "source_id", "question_id")
+
+
+@dataclass(frozen=True, slots=True)
+class Document:
+    """An item as another tool saw it. Two are equal if they are the same entry of one data set."""
+
+    position: str
+    item_id: str | None
+    source_id: str | None
+    text_hash: str | None
+    question: str
+    subject: str
+
+    @classmethod
+    def of(cls, position: object, fields: dict[str, Any]) -> "Document":
+        # Tools number their documents, so only an id with more than digits in it can be trusted to be one.
+        ids = (value for name in _ID_FIELDS if isinstance(value := fields.get(name), str) and not value.isdigit())
+        return cls(
+            str(position),
+            str(fields["item_id"]) if "item_id" in fields else None,
+            next(ids, None),
+            text_hash(fields),
+            question_text(fields),
+            str(fields.get("subject") or fields.get("category") or ""),
+        )
+
+
+class Matcher:
+    """Without items, a document's id is made from what identifies it, the same way for every model."""
+
+    def __init__(self, items: Sequence[Item] | None) -> None:
+        self.items = None if items is None else {item.item_id: item for item in items}
+
+    def by_id(self, name: str) -> str | None:
+        """The item of that id, or the only one whose id differs from it in letter case and spacing alone."""
+        if self.items is None or name in self.items:
+            return name
+        alike = self._by_spelling.get(_spelling(name), ())
+        return alike[0] if len(alike) == 1 else None
+
+    def match(self, task: str, documents: Iterable[Document]) -> dict[Document, str]:
+        """Each item goes to one document at most. Copies of one text go to that text's items in turn."""
+        matched: dict[Document, str] = {}
+        taken: set[str] = set()
+        for document in sorted(dict.fromkeys(documents), key=lambda one: (len(one.position), one.position)):
+            item_id = self._identified(document, _made_id(task, document, taken)) or self._alike(task, document, taken)
+            if item_id:
+                matched[document] = item_id
+                taken.add(item_id)
+        return matched
+
+    def _identified(self, document: Document, made_id: str | None) -> str | None:
+        if self.items is None or (made_id in self.items and not self.items[made_id].fields):
+            return made_id
+        for name in (document.item_id, document.source_id, made_id):
+            item = self.items.get(name or "") or self._by_source_id.get(name or "")
+            if item and _agrees(item, document):
+                return item.item_id
+        return None
+
+    def _alike(self, task: str, document: Document, taken: set[str]) -> str | None:
+        if not document.text_hash or self.items is None:
+            return None
+        question, _, choices = document.text_hash.partition("-")
+        alike = self._by_question.get(question, [])
+        alike = [one for one in alike if one[1] == choices] or [one for one in alike if not (one[1] and choices)]
+        topic = folded(task + document.subject)
+        alike = [one for one in alike if folded(one[0].subscenario) in topic] or alike
+        if len({one[1] for one in alike}) > 1:  # the question alone does not tell which
+            return None
+        return next((item.item_id for item, _ in alike if item.item_id not in taken), None)
+
+    @cached_property
+    def _by_question(self) -> dict[str, list[tuple[Item, str]]]:
+        index = defaultdict(list)
+        for item in (self.items or {}).values():
+            question, _, choices = (text_hash(item.fields) or "").partition("-")
+            index[question].append((item, choices))
+        return index
+
+    @cached_property
+    def _by_source_id(self) -> dict[str, Item]:
+        items = (self.items or {}).values()
+        return {str(item.fields["source_id"]): item for item in items if item.fields.get("source_id")}
+
+    @cached_property
+    def _by_spelling(self) -> dict[str, list[str]]:
+        index = defaultdict(list)
+        for item_id in self.items or ():
+            index[_spelling(item_id)].append(item_id)
+        return index
+
+
+def _agrees(item: Item, document: Document) -> bool:
+    """A translation or a rewording keeps its original's id, and is another item all the same."""
+    own = text_hash(item.fields)
+    if not own or not document.text_hash:
+        return True
+    (question, _, choices), (logged, _, logged_choices) = own.partition("-"), document.text_hash.partition("-")
+    if choices and logged_choices and choices != logged_choices:
+        return False
+    return question == logged or (question_text(item.fields) or "\0") in document.question  # inside a whole prompt
+
+
+def _made_id(task: str, document: Document, taken: set[str]) -> str | None:
+    if document.item_id is not None:
+        return document.item_id
+    if not (mark := document.source_id or document.text_hash):
+        return None
+    name, copy = f"{task}/{mark}", 1
+    while name in taken:
+        copy += 1
+        name = f"{task}/{mark}#{copy}"
+    return name
+
+
+def _spelling(name: str) -> str:
+    return "_".join(name.casefold().replace("-", " ").split())
