@@ -19,11 +19,14 @@ if TYPE_CHECKING:
 # Loaded on first use, so that `import tinyops` costs a training script nothing.
 _MODULES = {
     "TinyopsError": "errors",
+    "bayes_at_n": "stats.bayes",
     "estimate": "procedures.measure",
     "evaluate": "workflows.evaluate",
     "fit_bank": "procedures.fit",
     "load_bank": "workflows.banks",
     "measure": "procedures.measure",
+    "pass_at_k": "stats.bayes",
+    "rank_with_ties": "stats.bayes",
     "read_responses": "readers.responses",
 }
 __all__ = list(_MODULES)

@@ -41,7 +41,9 @@ class Endpoint:
             method = "GET" if body is None else "POST"
             reply = self._http.request(method, self._url + path, json=body, timeout=self._timeout)
         except requests.RequestException as error:  # its text holds the whole address
-            raise UnreachableError(f"{self.host} did not answer ({type(error).__name__}). Check that it runs.") from None
+            raise UnreachableError(
+                f"{self.host} did not answer ({type(error).__name__}). Check that it runs."
+            ) from None
         if not reply.ok:
             said = " ".join((reply.text.replace(self._key, "***") if self._key else reply.text).split())[:200]
             fault = UnreachableError if reply.status_code in _PASSING_FAULTS else EndpointError

@@ -1,5 +1,7 @@
 """The errors that tinyops raises. Each message is one line: what was wrong, where, and what to do next."""
 
+from tinyops.privacy import without_logins
+
 
 class TinyopsError(Exception):
     """Base of the family. Subclasses carry only their message, so they cross process boundaries intact."""
@@ -43,5 +45,5 @@ class UnreachableError(TinyopsError, ConnectionError):
 
 def first_line(error: BaseException) -> str:
     """Another library's error, short enough to quote inside one of ours."""
-    lines = str(error).strip().splitlines()
+    lines = without_logins(str(error)).strip().splitlines()
     return lines[0].rstrip(".")[:300] if lines else type(error).__name__

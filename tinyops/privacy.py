@@ -1,10 +1,12 @@
-"""Switches that keep the libraries under tinyops from reporting to their makers."""
+"""Keeping the libraries under tinyops from reporting to their makers, and secrets out of messages."""
 
 import os
+import re
 
 NO_TELEMETRY = {
     "DO_NOT_TRACK": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_UPDATE_DOWNLOAD_COUNTS": "0",
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_MODEL_CATALOG_URI": "",
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -17,3 +19,8 @@ def set_defaults(variables: dict[str, str]) -> None:
     """Set the environment variables that the user has not."""
     for name, value in variables.items():
         os.environ.setdefault(name, value)
+
+
+def without_logins(text: str) -> str:
+    """`text` with the `user:password@` of every address removed."""
+    return re.sub(r"(?<=://)[^/\s]*@", "", text)

@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+MOST_CUT_OFF = 0.05
+"""The share of outputs that may hit the token limit before a score is in doubt."""
 Ask = Callable[[Sequence[str]], Sequence[float]]
 """The seam between statistics and models: item ids in, their scores in [0, 1] out (NaN where there is none)."""
 
@@ -47,3 +49,5 @@ class Answer:
     """Of the right answer's text, in nats. None for generation, as are the next two for likelihoods."""
     cut_off: bool | None = None
     unparsed: bool | None = None
+    category: str | None = None
+    """The rubric's category, where a grader or judge names one."""

@@ -2,25 +2,33 @@
 
 import os
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
 
-from platformdirs import user_cache_path
+from platformdirs import user_cache_path, user_state_path
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
 
 from tinyops.config import read_yaml, validating
 from tinyops.errors import InputError
 
-EngineName = Literal["auto", "transformers", "vllm"]
+EngineName = Literal["auto", "transformers", "vllm", "served"]
 Dtype = Literal["auto", "float32", "bfloat16", "float16"]
-_MLFLOW_VARIABLES = {"tracking_uri": "MLFLOW_TRACKING_URI", "experiment": "MLFLOW_EXPERIMENT_NAME"}
+SUBMITTER_VARIABLE = "TINYOPS_SUBMITTED_FROM"
+"""Tells a Ray job the name of the machine that submitted it."""
+_STANDARD_VARIABLES = {
+    "tracking_uri": "MLFLOW_TRACKING_URI",
+    "experiment": "MLFLOW_EXPERIMENT_NAME",
+    "ray_address": "RAY_ADDRESS",
+}
 
 
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(frozen=True, extra="forbid", env_prefix="TINYOPS_", env_ignore_empty=True)
 
     tracking_uri: str | None = None
-    experiment: str | None = None
+    experiment: str = "tinyops"
+    series: Annotated[str, Field(pattern=r"^\w[\w-]{0,60}$")] = "tinyops"
 
     engine: EngineName = "auto"
     dtype: Dtype = "auto"
@@ -31,14 +39,33 @@ class Settings(BaseSettings):
     allow_pickle: bool = False
     cache: bool = True
     cache_dir: Path = Field(default_factory=lambda: user_cache_path("tinyops"))
+    state_dir: Path = Field(default_factory=lambda: user_state_path("tinyops"))
 
+    served_url: str | None = None
+    served_concurrency: PositiveInt = 8
+    judge_url: str | None = None
+    judge_calls: PositiveInt = 5000
+    judge_concurrency: PositiveInt = 8
+    judge_seconds: PositiveFloat = 120
+
+    ray_address: str | None = None
+    cpus_per_worker: PositiveInt | None = None
     gpus_per_worker: NonNegativeFloat | None = None
     max_gpus: PositiveFloat | None = None
     idle_seconds: NonNegativeFloat = 300
     placement_seconds: PositiveFloat = 600
 
+    poll_seconds: PositiveFloat | None = None
+    settle_seconds: NonNegativeFloat = 1
+    held_gb: NonNegativeFloat = 200
+
     audit: NonNegativeInt = 0
     seed: NonNegativeInt = 0
+
+    @property
+    def submits_jobs(self) -> bool:
+        """Whether `ray_address` is that of the Jobs API, not of the cluster itself."""
+        return bool(self.ray_address and self.ray_address.startswith(("http://", "https://")))
 
 
 def load_settings(config: str | Path | None = None, **flags: Any) -> Settings:
@@ -46,7 +73,17 @@ def load_settings(config: str | Path | None = None, **flags: Any) -> Settings:
     from_file = (read_yaml(Path(config)) if config else None) or {}
     if not isinstance(from_file, dict):
         raise InputError(f"{config} must hold `name: value` lines.")
-    from_mlflow = {name: os.environ[variable] for name, variable in _MLFLOW_VARIABLES.items() if os.getenv(variable)}
+    standard = {name: os.environ[variable] for name, variable in _STANDARD_VARIABLES.items() if os.getenv(variable)}
     given = {name: value for name, value in flags.items() if value is not None}
     with validating(f"Settings{f' in {config}' if config else ''}"):
-        return Settings.model_validate(from_file | from_mlflow | EnvSettingsSource(Settings)() | given)
+        return Settings.model_validate(from_file | standard | EnvSettingsSource(Settings)() | given)
+
+
+def is_local_store(tracking_uri: str) -> bool:
+    return urlsplit(tracking_uri).scheme in ("sqlite", "file", "") and tracking_uri != "databricks"
+
+
+def absolute_store(tracking_uri: str) -> str:
+    """The same store, whichever folder it is opened from."""
+    path = tracking_uri.removeprefix("sqlite:///")
+    return tracking_uri if path == tracking_uri else f"sqlite:///{Path(path).absolute()}"

@@ -51,7 +51,9 @@ RUNS = {
     "smol-slow": Run("HuggingFaceTB/SmolLM2-135M", EVERYTHING, 2e-5, 2, (3, 8, 15, 25, 40)),
     "smol-reading": Run("HuggingFaceTB/SmolLM2-135M", ("reading",), 1e-4, 3, (2, 6, 12, 20)),
     "instruct-all": Run("HuggingFaceTB/SmolLM2-135M-Instruct", EVERYTHING, 7e-5, 4, (4, 9, 16, 26, 40)),
-    "instruct-numbers": Run("HuggingFaceTB/SmolLM2-135M-Instruct", ("sequences", "arithmetic"), 3e-4, 5, (3, 8, 16, 30)),
+    "instruct-numbers": Run(
+        "HuggingFaceTB/SmolLM2-135M-Instruct", ("sequences", "arithmetic"), 3e-4, 5, (3, 8, 16, 30)
+    ),
     "smol360-all": Run("HuggingFaceTB/SmolLM2-360M", EVERYTHING, 1e-4, 6, (5, 12, 24)),
     "gpt2-all": Run("openai-community/gpt2", EVERYTHING, 1e-4, 7, (8, 20, 40, 70)),
     "distil-all": Run("distilbert/distilgpt2", EVERYTHING, 3e-4, 8, (8, 20, 40, 80)),

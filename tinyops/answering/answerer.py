@@ -29,19 +29,19 @@ class Answerer:
     def __init__(self, settings: Settings, gpu_share: float = 0) -> None:
         self._settings = resolve_auto(settings)
         self._engine = make_engine(self._settings, gpu_share)
-        self._engine_version = version(self._settings.engine)
+        self._engine_version = "" if settings.engine == "served" else version(self._settings.engine)
         self._batch_size = settings.batch_size or default_batch_size(self._settings)
         self._checkpoint: Checkpoint
         self._encoder: Encoder
         self._cache: ReplyCache
         self._probed: dict[str, float] = {}
         self._loaded: tuple[str, object] | None = None
-        self.seconds: dict[str, float] = defaultdict(float)
-        """Spent on the open checkpoint, in `load` and in `model`."""
+        self._seconds: dict[str, float] = defaultdict(float)
 
     def open(self, checkpoint: Checkpoint) -> tuple[Origin, Change]:
-        self._checkpoint, self.seconds = checkpoint, defaultdict(float)
-        self._cache = ReplyCache(self._settings.cache_dir / "answers" if self._settings.cache else None)
+        self._checkpoint = checkpoint
+        lasting = self._settings.cache and self._settings.engine != "served"  # a server's weights may change unseen
+        self._cache = ReplyCache(self._settings.cache_dir / "answers" if lasting else None)
         if not hasattr(self, "_encoder") or self._encoder.key != Encoder.key_for(checkpoint):
             with self._working("load", "read the tokenizer or configuration of"):
                 self._encoder = Encoder(checkpoint, self._settings)
@@ -67,6 +67,11 @@ class Answerer:
         self._load()
         return self._probed[self._checkpoint.fingerprint]
 
+    def take_seconds(self) -> dict[str, float]:
+        """The time spent in `load` and in `model` since the last call."""
+        seconds, self._seconds = self._seconds, defaultdict(float)
+        return dict(seconds)
+
     def _answer_batch(self, prompts: Sequence[Prompt], seed: int, trial: int) -> list[Answer]:
         checkpoint, settings = self._checkpoint, self._settings
         scope = repr((checkpoint.fingerprint, self._encoder.key, settings.engine, self._engine_version, settings.dtype))
@@ -80,9 +85,13 @@ class Answerer:
             if key not in replies
         }
         if missing:
-            self._cache.put(fresh := self._run(missing))
+            fresh = self._run(missing)
+            checkpoint.check_unchanged()
+            self._cache.put(fresh)
             replies |= fresh
-        return [read_replies(item, [replies[key] for key in own], trial) for item, own in zip(encoded, keys, strict=True)]
+        return [
+            read_replies(item, [replies[key] for key in own], trial) for item, own in zip(encoded, keys, strict=True)
+        ]
 
     def _run(self, requests: dict[bytes, Request]) -> dict[bytes, Reply]:
         self._load()
@@ -121,6 +130,8 @@ class Answerer:
 
     def _load_and_probe(self, checkpoint: Checkpoint) -> None:
         self._engine.load(checkpoint, self._encoder.tokenizer, self._encoder.context_length)
+        if self._settings.engine == "served":  # it may give no log-probabilities, and generation needs none
+            return
         tokens = self._encoder.tokens(_PROBE)[: self._encoder.context_length - 1]
         (self._probed[checkpoint.fingerprint],) = self._log_likelihoods([ScoreRequest(tokens, len(tokens) - 1)])
 
@@ -137,7 +148,7 @@ class Answerer:
                 raise OutOfMemoryError(f"{cause}. Raise gpus_per_worker, or lower max_length or dtype.") from error
             raise EngineError(f"{cause}. Check that the folder loads with `from_pretrained`.") from error
         finally:
-            self.seconds[clock] += perf_counter() - start
+            self._seconds[clock] += perf_counter() - start
 
 
 def _was_trained(adapter: Checkpoint) -> bool:

@@ -3,6 +3,8 @@
 import json
 import shlex
 import zipfile
+from collections.abc import Callable, Collection
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,9 @@ from tinyops.errors import CheckpointError, first_line
 CONFIG = "config.json"
 ADAPTER_CONFIG = "adapter_config.json"
 TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", "tekken.json", "tiktoken.model")
+SMALL_FILES = ["*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken"]
+WEIGHTS = ["model*.safetensors", "adapter_model.safetensors"]
+PICKLED_WEIGHTS = ["*_model*.bin"]
 _COPY_AGAIN = "Wait until it is saved, or copy it again."
 
 
@@ -28,8 +33,8 @@ def weight_files(folder: Path, allow_pickle: bool = False) -> list[Path]:
     """Every shard of the checkpoint in `folder`. This is the one test of whether a checkpoint can be loaded."""
     if not folder.exists():
         raise CheckpointError(f"The checkpoint {folder} does not exist. Check the path.")
-    safe, pickled = ("adapter_model",) * 2 if is_adapter(folder) else ("model", "pytorch_model")
-    shards = _shards(folder, f"{safe}.safetensors") or _shards(folder, f"{pickled}.bin")
+    names = {path.name for path in folder.glob("*")}
+    shards = [folder / name for name in shard_names(names, lambda name: read_json(folder / name))]
     if not shards:
         raise CheckpointError(_why_no_weights(folder))
     for shard in shards:
@@ -46,6 +51,22 @@ def weight_files(folder: Path, allow_pickle: bool = False) -> list[Path]:
     return shards
 
 
+def shard_names(present: Collection[str], read_index: Callable[[str], dict[str, Any]]) -> list[str]:
+    """The weight files that a folder with these files should have."""
+    safe, pickled = ("adapter_model",) * 2 if ADAPTER_CONFIG in present else ("model", "pytorch_model")
+    for name in (f"{safe}.safetensors", f"{pickled}.bin"):
+        if name in present:
+            return [name]
+        if (index := f"{name}.index.json") in present:
+            return sorted(set(read_index(index).get("weight_map", {}).values()))
+    return []
+
+
+def is_model_file(name: str) -> bool:
+    """Whether answering may need the file, unlike an optimiser's state."""
+    return any(fnmatch(name, pattern) for pattern in (*SMALL_FILES, *WEIGHTS, *PICKLED_WEIGHTS, "*.py"))
+
+
 def tensor_shapes(shards: list[Path]) -> dict[str, list[int]]:
     """Of the safetensors shards. Opening one checks its length against its header."""
     shapes = {}
@@ -55,7 +76,9 @@ def tensor_shapes(shards: list[Path]) -> dict[str, list[int]]:
                 with safe_open(shard, "numpy") as tensors:
                     shapes |= {name: tensors.get_slice(name).get_shape() for name in tensors.keys()}  # noqa: SIM118
             except (SafetensorError, OSError) as error:
-                raise CheckpointError(f"{shard} is incomplete or damaged ({first_line(error)}). {_COPY_AGAIN}") from error
+                raise CheckpointError(
+                    f"{shard} is incomplete or damaged ({first_line(error)}). {_COPY_AGAIN}"
+                ) from error
     return shapes
 
 
@@ -69,14 +92,6 @@ def read_json(path: Path) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise CheckpointError(f"{path} is not a JSON object. {_COPY_AGAIN}")
     return content
-
-
-def _shards(folder: Path, name: str) -> list[Path]:
-    if (folder / name).is_file():
-        return [folder / name]
-    if (index := folder / f"{name}.index.json").is_file():
-        return [folder / shard for shard in sorted(set(read_json(index).get("weight_map", {}).values()))]
-    return []
 
 
 def _why_no_weights(folder: Path) -> str:

@@ -1,15 +1,27 @@
 """From a folder or a hub name to a verified checkpoint, with its base model and tokenizer."""
 
 import re
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
-from tinyops.checkpoints.checkpoint import Checkpoint, describe_checkpoint
-from tinyops.checkpoints.files import ADAPTER_CONFIG, CONFIG, has_tokenizer, is_adapter, read_json, weight_files
+from tinyops.checkpoints.checkpoint import Checkpoint, describe_checkpoint, describe_served
+from tinyops.checkpoints.files import (
+    ADAPTER_CONFIG,
+    CONFIG,
+    PICKLED_WEIGHTS,
+    SMALL_FILES,
+    WEIGHTS,
+    has_tokenizer,
+    is_adapter,
+    read_json,
+    weight_files,
+)
 from tinyops.errors import CheckpointError, first_line
+from tinyops.privacy import without_logins
 from tinyops.settings import Settings
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(@[\w./-]+)?")
-_SMALL_FILES = ["*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken"]
 
 
 def is_hub_name(ref: str) -> bool:
@@ -17,8 +29,19 @@ def is_hub_name(ref: str) -> bool:
     return bool(_HUB_NAME.fullmatch(ref)) and not Path(ref.partition("/")[0]).exists()
 
 
+@dataclass(frozen=True)
+class Source:
+    """A checkpoint by name, and how any machine gets at its files."""
+
+    name: str
+    fetch: Callable[[Path], Path] | None = None
+    """Given a scratch folder, says where the files are. Without it, the name is a folder or a hub name."""
+
+
 def open_checkpoint(ref: str, settings: Settings, download: Path | None = None) -> Checkpoint:
     """`download` is where the files of `ref` were put, if it is a URI."""
+    if settings.engine == "served":
+        return _served(ref, settings)
     folder = _model_folder(download) if download else _folder(ref, settings, weights=True)
     weight_files(folder, settings.allow_pickle)
     base = None
@@ -30,6 +53,14 @@ def open_checkpoint(ref: str, settings: Settings, download: Path | None = None) 
         base = describe_checkpoint(base_ref, base_folder, base_folder, allow_pickle=settings.allow_pickle)
     tokenizer = _find_tokenizer(ref, folder, download, base, settings)
     return describe_checkpoint(ref, folder, tokenizer, base, settings.allow_pickle)
+
+
+def _served(name: str, settings: Settings) -> Checkpoint:
+    """Prompts are sent as token ids, so the model's tokenizer and configuration are needed, but not its weights."""
+    folder = _folder(settings.tokenizer or name, settings, weights=False)
+    if not has_tokenizer(folder) or not (folder / CONFIG).is_file():
+        raise CheckpointError(f"{folder} lacks a tokenizer or {CONFIG}. Name the served model's own with --tokenizer.")
+    return describe_served(name, folder, without_logins(settings.served_url or ""))
 
 
 def _folder(ref: str, settings: Settings, weights: bool) -> Path:
@@ -50,10 +81,10 @@ def _folder(ref: str, settings: Settings, weights: bool) -> Path:
                 "a private model needs HF_TOKEN."
             ) from error
 
-    patterns = _SMALL_FILES + ["*.py"] * settings.trust_remote_code
-    folder = fetch(patterns + ["model*.safetensors", "adapter_model.safetensors"] * weights)
+    patterns = SMALL_FILES + ["*.py"] * settings.trust_remote_code
+    folder = fetch(patterns + WEIGHTS * weights)
     if weights and settings.allow_pickle and not any(folder.glob("*.safetensors")):
-        fetch(["*_model*.bin"])
+        fetch(PICKLED_WEIGHTS)
     return folder
 
 

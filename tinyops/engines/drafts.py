@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from transformers import TopPLogitsWarper
 
-from tinyops.engines.engine import WriteRequest, Written, before_stop
+from tinyops.engines.engine import WriteRequest, Written, decode_output
 
 
 class Draft:
@@ -32,7 +32,7 @@ class Draft:
             self._stopped = any(string in tail for string in stop)
 
     def written(self) -> Written:
-        return Written(before_stop(self._tokenizer.decode(self.tokens), self.request.stop), cut_off=not self._stopped)
+        return decode_output(self._tokenizer, self.request, self.tokens, cut_off=not self._stopped)
 
     def _choose(self, logits: torch.Tensor) -> int:
         if not self.request.temperature:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from itertools import takewhile
 from typing import Any, Protocol
 
 from tinyops.checkpoints.checkpoint import Checkpoint
@@ -62,6 +63,11 @@ def common_length(first: Sequence[int], second: Sequence[int]) -> int:
     """How many tokens the two start with in common."""
     pairs = enumerate(zip(first, second, strict=False))
     return next((index for index, (a, b) in pairs if a != b), min(len(first), len(second)))
+
+
+def decode_output(tokenizer: Any, request: WriteRequest, tokens: Sequence[int], cut_off: bool) -> Written:
+    kept = list(takewhile(lambda token: token not in request.end_tokens, tokens))
+    return Written(before_stop(tokenizer.decode(kept), request.stop), cut_off)
 
 
 def before_stop(text: str, stop: Sequence[str]) -> str:

@@ -9,7 +9,7 @@ import torch
 
 from tinyops.checkpoints.checkpoint import Checkpoint
 from tinyops.checkpoints.files import ADAPTER_CONFIG, read_json
-from tinyops.engines.engine import Change, ScoreRequest, Tokens, WriteRequest, Written
+from tinyops.engines.engine import Change, ScoreRequest, Tokens, WriteRequest, Written, decode_output
 from tinyops.errors import EngineError
 from tinyops.privacy import set_defaults
 from tinyops.settings import Settings
@@ -32,6 +32,7 @@ class VllmEngine:
         self._settings = settings
         self._gpu_share = gpu_share
         self._llm: Any = None
+        self._tokenizer: Any = None
         self._weights: Checkpoint | None = None
         self._tokenizer_fingerprint = ""
         self._most_rank = 0
@@ -57,7 +58,7 @@ class VllmEngine:
             self._start(checkpoint, context_length)
         elif self._weights.fingerprint != checkpoint.model.fingerprint:
             self._llm.collective_rpc("reload_weights", kwargs={"weights_path": str(checkpoint.model.folder)})
-        self._weights = checkpoint.model
+        self._weights, self._tokenizer = checkpoint.model, tokenizer
         # Cached keys and values belong to the weights before.
         if not self._llm.reset_prefix_cache():
             raise EngineError("vLLM kept the cache of the previous checkpoint. Run the command again.")
@@ -106,7 +107,11 @@ class VllmEngine:
 
     def generate(self, requests: Sequence[WriteRequest]) -> list[Written]:
         outputs = [output.outputs[0] for output in self._run([(r.tokens, _sampling(r)) for r in requests])]
-        return [Written(output.text, cut_off=output.finish_reason == "length") for output in outputs]
+        # vLLM's own text can begin with the end of the prompt, where that splits a character.
+        return [
+            decode_output(self._tokenizer, request, output.token_ids, cut_off=output.finish_reason == "length")
+            for request, output in zip(requests, outputs, strict=True)
+        ]
 
     def _start(self, checkpoint: Checkpoint, context_length: int) -> None:
         from vllm import LLM

@@ -13,12 +13,42 @@ from tinyops.records import Item
 Fields = dict[str, Any]
 ITEMS_PER_SCENARIO = 400
 
-_NAMES = "Tom Ann Sam Kim Bob Sue Joe Amy Ben Eve Dan Mary Max Jane Paul Lisa".split()
-_THINGS = "cup hat pen book ball key bag map box coin ring drum kite lamp".split()
-_PLACES = "park shop bank farm lake school beach office".split()
+_NAMES = [
+    "Tom",
+    "Ann",
+    "Sam",
+    "Kim",
+    "Bob",
+    "Sue",
+    "Joe",
+    "Amy",
+    "Ben",
+    "Eve",
+    "Dan",
+    "Mary",
+    "Max",
+    "Jane",
+    "Paul",
+    "Lisa",
+]
+_THINGS = ["cup", "hat", "pen", "book", "ball", "key", "bag", "map", "box", "coin", "ring", "drum", "kite", "lamp"]
+_PLACES = ["park", "shop", "bank", "farm", "lake", "school", "beach", "office"]
 _OPPOSITES = (("taller", "shorter"), ("older", "younger"), ("faster", "slower"), ("richer", "poorer"))
-_DAYS = "Monday Tuesday Wednesday Thursday Friday Saturday Sunday".split()
-_MONTHS = "January February March April May June July August September October November December".split()
+_DAYS = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"]
+_MONTHS = [
+    "January",
+    "February",
+    "March",
+    "April",
+    "May",
+    "June",
+    "July",
+    "August",
+    "September",
+    "October",
+    "November",
+    "December",
+]
 
 
 def _choice(random: Random, question: str, right: object, wrong: Collection[object]) -> Fields:

@@ -34,7 +34,9 @@ class FineTuning:
         labels = pad_sequence(targets, batch_first=True, padding_value=_IGNORED)
         # Padding stands after the text, where a causal model never looks. Only answers get logits.
         hidden = self._model.base_model(inputs, use_cache=False).last_hidden_state[labels != _IGNORED]
-        loss = torch.nn.functional.cross_entropy(self._model.get_output_embeddings()(hidden), labels[labels != _IGNORED])
+        loss = torch.nn.functional.cross_entropy(
+            self._model.get_output_embeddings()(hidden), labels[labels != _IGNORED]
+        )
         loss.backward()
         self._optimizer.step()
         self._optimizer.zero_grad()

@@ -1,0 +1,43 @@
+"""The command line. Its modules import workflows inside their commands, so that `--help` is quick."""
+
+from importlib import import_module
+from importlib.util import find_spec
+
+import typer
+
+_COMMANDS = {
+    "demo": "demo:demo",
+    "eval": "evaluate:evaluate",
+    "watch": "watch:watch",
+    "estimate": "estimate:estimate",
+    "prompts": "prompts:prompts",
+    "gate": "gate:gate",
+    "regrade": "regrade:regrade",
+    "drift": "drift:drift",
+    "report": "report:report",
+    "doctor": "doctor:doctor",
+    "bank fit": "bank_fit:fit",
+    "bank show": "bank_reports:show",
+    "bank items": "bank_reports:items",
+    "bank export": "export:export",
+    "bank list": "bank_versions:list_versions",
+    "bank diff": "bank_versions:diff",
+    "bank promote": "bank_versions:promote",
+    "bank refit": "refit:refit",
+    "bank rescore": "rescore:rescore",
+}
+_STYLE = {"no_args_is_help": True, "pretty_exceptions_enable": False, "rich_markup_mode": None, "add_completion": False}
+
+app = typer.Typer(help="Benchmark scores for every training checkpoint, from about 100 items each.", **_STYLE)
+bank = typer.Typer(help="Fit, inspect and version banks.", **_STYLE)
+app.add_typer(bank, name="bank")
+for name, place in _COMMANDS.items():
+    module, _, function = place.partition(":")
+    if find_spec(f"tinyops.cli.{module}"):
+        (bank if " " in name else app).command(name.split()[-1])(
+            getattr(import_module(f"tinyops.cli.{module}"), function)
+        )
+
+
+def main() -> None:
+    app(prog_name="tinyops")

@@ -1,0 +1,48 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from tinyops.cli import options
+from tinyops.cli.command import Output, command
+
+if TYPE_CHECKING:
+    from tinyops.workflows.services import Services
+
+
+@command()
+def fit(
+    services: "Services",
+    responses: Annotated[
+        list[str], Argument(help="Tables or logs, or runs:/ID or experiments:/NAME for --full results.")
+    ],
+    items: options.Items = None,
+    fewshot: options.Fewshot = None,
+    protocol: options.Protocol = None,
+    shots: options.Shots = None,
+    out: Annotated[Path | None, Option(help="A folder to save the bank as.")] = None,
+    name: Annotated[str | None, Option(help="Register the bank in MLflow as the current version of this name.")] = None,
+    anchors: Annotated[int, Option(min=1, help="Items to ask per scenario.")] = 100,
+    method: Annotated[str | None, Option(help="staged (the default), paper, adaptive, random or correctness.")] = None,
+    weighting: Annotated[str, Option(help="What counts equally in a scenario: subscenario or item.")] = "subscenario",
+    metric: Annotated[list[str] | None, Option(help="Which metric or filter of a harness's log to read.")] = None,
+    private: Annotated[bool, Option("--private", help="Keep the items' text out of runs and reports.")] = False,
+    seed: int = 0,
+) -> Output:
+    """Fit a bank to reference models' answers."""
+    from tinyops.workflows.fit import fit_and_keep
+
+    given = {
+        "items": items,
+        "fewshot": fewshot,
+        "protocol": protocol,
+        "shots": shots,
+        "method": method,
+        "metric": metric,
+    }
+    fitting = {key: value for key, value in given.items() if value is not None}
+    bank, refs = fit_and_keep(
+        services, responses, out, name, private, anchors=anchors, seed=seed, weighting=weighting, **fitting
+    )
+    summary = f"{len(bank.items)} items in {', '.join(bank.scenarios)}, fitted on {len(bank.models)} models."
+    return Output({"digest": bank.digest, "refs": refs}, [summary, f"Use it with --bank {' or '.join(refs)}"])

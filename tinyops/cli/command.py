@@ -1,0 +1,113 @@
+"""What every command does around its work: settings, `--json`, one-line errors, and running as a Ray job."""
+
+import functools
+import inspect
+import json
+import logging
+import os
+import signal
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import typer
+
+from tinyops.cli.options import COMMON
+from tinyops.errors import TinyopsError
+from tinyops.privacy import set_defaults
+
+_LIBRARY_MANNERS = {
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",  # its default waits four minutes for a server that is down
+    "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "1",
+    "MLFLOW_LOGGING_LEVEL": "ERROR",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+}
+
+
+@dataclass(frozen=True)
+class Output:
+    data: Any
+    """Printed with `--json`."""
+    shown: Sequence[Any]
+    """Printed otherwise: tables, and strings as plain text."""
+    status: int = 0
+
+
+def command(*flags: Mapping[str, Any]) -> Callable[[Callable[..., Output]], Callable[..., None]]:
+    """Make a command of a function that takes `services` first. `flags` are the settings that it offers."""
+    setting_flags = functools.reduce(lambda some, more: {**some, **more}, flags, COMMON)
+
+    def decorate(work: Callable[..., Output]) -> Callable[..., None]:
+        def run(context: typer.Context, as_json: bool, **arguments: Any) -> None:
+            from tinyops.progress import log
+            from tinyops.settings import load_settings
+            from tinyops.workflows.services import Services
+
+            _behave_as_a_program()
+            try:
+                settings = load_settings(**{name: arguments.pop(name) for name in setting_flags})
+                if "ray_address" in setting_flags and settings.submits_jobs:
+                    from tinyops.cli.job import run_as_job
+
+                    raise typer.Exit(run_as_job(context, arguments | {"as_json": as_json}, settings))
+                with Services(settings) as services:
+                    output = work(services, **arguments)
+            except TinyopsError as error:
+                log.error("%s", error)
+                raise typer.Exit(1) from None
+            _print(output, as_json)
+            raise typer.Exit(output.status)
+
+        keyword = functools.partial(inspect.Parameter, kind=inspect.Parameter.KEYWORD_ONLY)
+        json_flag = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+        parameters = [
+            *list(inspect.signature(work).parameters.values())[1:],
+            *(keyword(name, annotation=kind, default=None) for name, kind in setting_flags.items()),
+            keyword("as_json", annotation=json_flag, default=False),
+            keyword("context", annotation=typer.Context),
+        ]
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        run.__doc__ = work.__doc__
+        return run
+
+    return decorate
+
+
+class _Lines(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        from tinyops.progress import console, printable
+
+        label, style = {logging.ERROR: ("Error: ", "red"), logging.WARNING: ("Warning: ", "yellow")}.get(
+            record.levelno, ("", None)
+        )
+        console.print(label + printable(record.getMessage()), style=style, soft_wrap=True)
+
+
+def _behave_as_a_program() -> None:
+    """What a library must not do to its caller's process."""
+    set_defaults(_LIBRARY_MANNERS)
+    logger = logging.getLogger("tinyops")
+    logger.handlers, logger.propagate = [_Lines()], False
+    logger.setLevel(os.getenv("TINYOPS_LOG_LEVEL", "INFO"))
+    logging.getLogger("urllib3").setLevel(logging.ERROR)  # its notes on retries hold whole addresses
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+
+def _print(output: Output, as_json: bool) -> None:
+    from rich.console import Console
+
+    from tinyops.progress import printable
+
+    if as_json:
+        print(json.dumps(output.data, indent=1))
+        return
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = 200
+    for part in output.shown:
+        if isinstance(part, str):
+            console.print(printable(part), soft_wrap=True)
+        else:
+            console.print(part)

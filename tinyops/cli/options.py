@@ -1,0 +1,32 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+Bank = Annotated[str, Option("--bank", help="A folder, built-in name, NAME@ALIAS or NAME/VERSION. Join several by +.")]
+OptionalBank = Annotated[str | None, *Bank.__metadata__]  # type: ignore[attr-defined, valid-type]
+RunId = Annotated[str | None, Option(help="The MLflow run to log to, such as the training run. Default: a new one.")]
+Items = Annotated[Path | None, Option(help="A file of items.")]
+Protocol = Annotated[str | None, Option(help="A built-in protocol's name, or a YAML file.")]
+Fewshot = Annotated[Path | None, Option(help="A file of solved examples to draw shots from.")]
+Shots = Annotated[int | None, Option(min=0, help="The number of shots, in place of the protocol's.")]
+Chat = Annotated[bool, Option("--chat", help="Ask through the checkpoint's chat template.")]
+
+# Settings that a command can offer as flags. Each is also a key of the --config file, and TINYOPS_<NAME>.
+COMMON = {
+    "config": Annotated[Path | None, Option(help="A YAML file of settings.")],
+    "tracking_uri": Annotated[str | None, Option(help="MLflow's address. Default: sqlite:///mlflow.db.")],
+}
+MODEL = {
+    "engine": Annotated[str | None, Option(help="vllm, transformers or served. Default: vllm if it has a GPU.")],
+    "dtype": Annotated[str | None, Option(help="float32, bfloat16 or float16. Default: bfloat16 on a GPU.")],
+    "tokenizer": Annotated[str | None, Option(help="A folder or hub name, for checkpoints that hold none.")],
+    "served_url": Annotated[str | None, Option(help="For the served engine, such as http://host:8000/v1.")],
+    "gpus_per_worker": Annotated[float | None, Option(help="Over 1 is tensor parallelism; under 1 shares a GPU.")],
+    "ray_address": Annotated[str | None, Option(help="A Ray cluster. At http://HOST:8265 the command runs as a job.")],
+    "seed": Annotated[int | None, Option(help="For sampling and random items.")],
+}
+SERIES = {"series": Annotated[str | None, Option(help="The first part of the metrics' names. Default: tinyops.")]}
+AUDIT = {"audit": Annotated[int | None, Option(help="Random extra items per scenario, which check the estimate.")]}

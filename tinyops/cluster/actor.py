@@ -1,0 +1,80 @@
+"""What runs in a worker's process."""
+
+import contextlib
+import tempfile
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tinyops.checkpoints.checkpoint import Checkpoint
+from tinyops.checkpoints.locate import Source, open_checkpoint
+from tinyops.engines.engine import Change
+from tinyops.errors import CheckpointError, TinyopsError, first_line
+from tinyops.protocols.prompts import Prompt
+from tinyops.records import Answer, Origin
+from tinyops.settings import Settings
+
+if TYPE_CHECKING:
+    from tinyops.answering.answerer import Answerer
+
+
+class Actor:
+    def __init__(self, settings: Settings, gpu_share: float, threads: int) -> None:
+        self._settings, self._gpu_share, self._threads = settings, gpu_share, threads
+        self._opened: dict[str, Checkpoint] = {}
+        self._downloads = contextlib.ExitStack()
+
+    @cached_property
+    def _answerer(self) -> "Answerer":
+        # Imported here, as the process that starts workers needs none of it.
+        import torch
+
+        from tinyops.answering.answerer import Answerer
+
+        torch.set_num_threads(self._threads)
+        return Answerer(self._settings, self._gpu_share)
+
+    def placed(self) -> str:
+        """Answers as soon as the process runs, with its node's id."""
+        import ray
+
+        return str(ray.get_runtime_context().get_node_id())
+
+    def warm_up(self) -> None:
+        _ = self._answerer
+
+    def open(self, source: Source, callers_folder: Path) -> tuple[Origin, Change, str]:
+        """Also says what it takes to run the checkpoint, and its architecture."""
+        if source.name not in self._opened:
+            # Checkpoints and adapters' base models may be named by relative paths.
+            with contextlib.chdir(callers_folder) if callers_folder.is_dir() else contextlib.nullcontext():
+                self._opened[source.name] = self._locate(source)
+        checkpoint = self._opened[source.name]
+        return *self._answerer.open(checkpoint), checkpoint.architecture
+
+    def answer(
+        self, prompts: Sequence[Prompt], seed: int, trial: int
+    ) -> Iterator[tuple[list[Answer], dict[str, float]]]:
+        """Batches of answers, each with the seconds that went into loading and into the model."""
+        for batch in self._answerer.answer(prompts, seed, trial):
+            yield batch, self._answerer.take_seconds()
+
+    def probe(self) -> float:
+        return self._answerer.probe()
+
+    def forget(self) -> None:
+        self._opened.clear()
+        self._downloads.close()
+
+    def _locate(self, source: Source) -> Checkpoint:
+        try:
+            download = None
+            if source.fetch:
+                (scratch := self._settings.cache_dir / "downloads").mkdir(mode=0o700, parents=True, exist_ok=True)
+                download = source.fetch(Path(self._downloads.enter_context(tempfile.TemporaryDirectory(dir=scratch))))
+            return open_checkpoint(source.name, self._settings, download)
+        except TinyopsError:
+            raise
+        except OSError as error:
+            raise CheckpointError(f"Cannot read {source.name}: {first_line(error)}. Check that it exists.") from error

@@ -1,0 +1,50 @@
+"""What each worker asks of the cluster, and how many it can have."""
+
+import os
+from dataclasses import dataclass
+
+from tinyops.cluster.runtime import is_private
+from tinyops.errors import ClusterError
+from tinyops.settings import Settings
+
+_MOST_CPUS = 8
+
+
+@dataclass(frozen=True)
+class Placement:
+    gpus: float
+    cpus: int
+    threads: int
+    workers: int
+
+
+def plan_placement(settings: Settings) -> Placement:
+    """For the cluster as it is now. One worker is always asked for, so that an autoscaler can bring its node."""
+    import ray
+
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    if settings.engine == "served":
+        return Placement(gpus=0, cpus=0, threads=1, workers=1)
+    present = [node.get("GPU", 0) for node in nodes]
+    gpus = float(any(present)) if settings.gpus_per_worker is None else settings.gpus_per_worker
+    if gpus:
+        if is_private() and gpus > max(present):
+            raise ClusterError(f"gpus_per_worker is {gpus:g}, but this machine has {max(present):g} GPUs. Lower it.")
+        if settings.max_gpus is not None and gpus > settings.max_gpus:
+            raise ClusterError(f"A worker needs {gpus:g} GPUs, but max_gpus is {settings.max_gpus:g}. Raise it.")
+        room = settings.max_gpus / gpus if settings.max_gpus else sum(_times(gpus, count) for count in present)
+        if is_private():
+            room = min(room, _times(gpus, present[0]))
+        cpus = settings.cpus_per_worker or 0
+        return Placement(gpus, cpus, threads=cpus or 4, workers=max(1, int(room + 1e-9)))
+    sizes = [int(node["CPU"]) for node in nodes if node.get("CPU")] or [1]
+    if is_private():  # nobody else uses it, so nothing is reserved
+        threads = settings.cpus_per_worker or int(os.getenv("OMP_NUM_THREADS") or sizes[0])
+        return Placement(gpus=0, cpus=0, threads=threads, workers=1)
+    cpus = settings.cpus_per_worker or min(_MOST_CPUS, *sizes)
+    return Placement(gpus=0, cpus=cpus, threads=cpus, workers=max(1, sum(size // cpus for size in sizes)))
+
+
+def _times(gpus: float, present: float) -> float:
+    """How many workers a node has room for. A fraction never spans two GPUs."""
+    return present // gpus if gpus >= 1 else present * int(1 / gpus + 1e-9)

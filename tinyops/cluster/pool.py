@@ -1,0 +1,65 @@
+"""Warm workers, lent one at a time."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from time import monotonic
+
+from tinyops.cluster.placement import plan_placement
+from tinyops.cluster.runtime import connect
+from tinyops.cluster.worker import Worker
+from tinyops.settings import Settings
+
+
+class Pool:
+    """Callers keep within `capacity`: a worker beyond it would wait for room."""
+
+    def __init__(self, settings: Settings) -> None:
+        connect(settings)
+        self._settings = settings
+        self._sound_swaps: dict[tuple[str, str], bool] = {}
+        self._lock = threading.Lock()
+        self._idle: dict[Worker, float] = {}
+        self._busy: set[Worker] = set()
+
+    @property
+    def capacity(self) -> int:
+        return plan_placement(self._settings).workers
+
+    def warm_up(self) -> None:
+        """Start a worker in the background, ahead of its first checkpoint."""
+        with self.worker() as worker:
+            worker.start()
+
+    @contextmanager
+    def worker(self) -> Iterator[Worker]:
+        with self._lock:
+            if self._idle:  # the one used last, so that the others can expire
+                worker, _ = self._idle.popitem()
+            else:
+                worker = Worker(self._settings, plan_placement(self._settings), self._sound_swaps)
+            self._busy.add(worker)
+        try:
+            yield worker
+        except KeyboardInterrupt:
+            worker.close()
+            raise
+        finally:
+            worker.forget()
+            with self._lock:
+                self._busy.discard(worker)
+                self._idle[worker] = monotonic()
+
+    def release_idle(self) -> None:
+        """End the workers that have had no checkpoint for `idle_seconds`."""
+        with self._lock:
+            for worker, since in list(self._idle.items()):
+                if monotonic() - since >= self._settings.idle_seconds:
+                    del self._idle[worker]
+                    worker.close()
+
+    def close(self) -> None:
+        with self._lock:
+            for worker in (*self._idle, *self._busy):
+                worker.close()
+            self._idle.clear()

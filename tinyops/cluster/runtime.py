@@ -1,0 +1,91 @@
+"""Joining a Ray cluster, or starting a private one."""
+
+import atexit
+import logging
+import os
+import secrets
+import shutil
+import site
+import tempfile
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from tinyops.errors import ClusterError, first_line
+from tinyops.privacy import set_defaults, without_logins
+from tinyops.settings import Settings
+
+_QUIET = {"logging_level": logging.ERROR, "log_to_driver": False}
+_lock = threading.Lock()
+_started_here = False
+
+
+def is_private() -> bool:
+    """Whether Ray was started by this process, for itself."""
+    return _started_here
+
+
+def connect(settings: Settings) -> None:
+    """Join the configured cluster, or start Ray on loopback. A process that has joined one stays with it."""
+    global _started_here
+    address = settings.ray_address
+    if settings.submits_jobs:
+        raise ClusterError(
+            f"{without_logins(str(address))} is an address of the Jobs API, which only the command line submits to. "
+            "From Python, give the cluster's own address, such as HOST:6379 or ray://HOST:10001."
+        )
+    import ray
+
+    with _lock, warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)
+        if ray.is_initialized():
+            return
+        try:
+            if address and address != "local":
+                ray.init(address, **_QUIET)
+            else:
+                _start_private()
+                _started_here = True
+        except (ConnectionError, RuntimeError, ValueError, OSError, ray.exceptions.RayError) as error:
+            place = f"reach Ray at {address}" if address else "start Ray"
+            raise ClusterError(f"Cannot {place}: {first_line(error)}. Check it with `tinyops doctor`.") from error
+
+
+def _start_private() -> None:
+    import ray
+    from ray._private import ray_constants
+
+    # A Ray head queries cloud metadata addresses unless its home holds this file, which it reads some time later.
+    home = Path(tempfile.mkdtemp(prefix="tinyops-ray-"))
+    atexit.register(shutil.rmtree, home, ignore_errors=True)
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    set_defaults({"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)})
+    # Otherwise Ray finds its own address by connecting towards a public one. The caller may have imported it already.
+    ray_constants.ENABLE_RAY_CLUSTER = False
+    workers = {"env_vars": {"HOME": str(Path.home())}}
+    # PYTHONUSERBASE keeps what `pip install --user` put in the real home importable.
+    with _environment(HOME=str(home), RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", PYTHONUSERBASE=site.getuserbase()):
+        ray.init(
+            "local",
+            include_dashboard=False,
+            _node_ip_address="127.0.0.1",
+            object_store_memory=256 << 20,
+            runtime_env=workers,
+            **_QUIET,
+        )
+
+
+@contextmanager
+def _environment(**variables: str) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value

@@ -1,0 +1,150 @@
+"""A worker: one engine in one Ray actor, which is replaced when it dies or cannot take the next checkpoint."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import ray
+from ray.exceptions import GetTimeoutError, ObjectLostError, OutOfMemoryError, RayActorError, RayError, RayTaskError
+
+from tinyops.checkpoints.locate import Source
+from tinyops.cluster.actor import Actor
+from tinyops.cluster.placement import Placement
+from tinyops.engines.engine import Change
+from tinyops.errors import CheckpointError, ClusterError, EngineError, TinyopsError, first_line
+from tinyops.privacy import NO_TELEMETRY
+from tinyops.progress import log
+from tinyops.protocols.prompts import Prompt
+from tinyops.records import Answer, Origin
+from tinyops.settings import Settings
+
+ATTEMPTS = 3
+SWAP_TOLERANCE = 1e-3
+"""In nats, on the probe text. A false alarm only costs time."""
+# OpenMP's default of long busy waits makes a model ten times slower beside any other work.
+_ENVIRONMENT = NO_TELEMETRY | {"GOMP_SPINCOUNT": "3000", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
+_RemoteActor = ray.remote(Actor)
+Value = TypeVar("Value")
+
+
+class Worker:
+    def __init__(self, settings: Settings, placement: Placement, sound_swaps: dict[tuple[str, str], bool]) -> None:
+        """`sound_swaps` holds, by node and architecture, whether swapped weights gave a cold start's answers."""
+        self._settings, self._placement, self._sound_swaps = settings, placement, sound_swaps
+        self._actor: Any = None
+        self._node: str | None = None
+        self._current: Source | None = None
+        self._origins: dict[str, Origin] = {}
+        self._closed = False
+        self.seconds: Counter[str] = Counter()
+        """Spent in `load` and in `model` since `forget`."""
+
+    def start(self) -> None:
+        """Returns at once, while the process starts and imports its engine."""
+        if self._closed:
+            raise ClusterError("The worker was stopped.")
+        if self._actor is None:
+            place = self._placement
+            environment = _ENVIRONMENT | ({} if place.gpus else {"CUDA_VISIBLE_DEVICES": ""})
+            options = {"num_gpus": place.gpus, "num_cpus": place.cpus, "runtime_env": {"env_vars": environment}}
+            self._actor = _RemoteActor.options(**options).remote(self._settings, place.gpus, place.threads)
+            self._placed = self._actor.placed.remote()
+            self._actor.warm_up.remote()
+
+    def open(self, source: Source) -> Origin:
+        return self._persist(source, lambda: self._origins[source.name])
+
+    def answer(
+        self, source: Source, prompts: Sequence[Prompt], trial: int, advance: Callable[[int], None]
+    ) -> list[Answer]:
+        """In the order of the prompts. Generated text is not graded yet."""
+        answers: dict[str, Answer] = {}
+
+        def ask_the_rest() -> None:
+            waiting = [prompt for prompt in prompts if prompt.item.item_id not in answers]
+            for ref in self._actor.answer.remote(waiting, self._settings.seed, trial):
+                batch, seconds = ray.get(ref)
+                answers.update((answer.item_id, answer) for answer in batch)
+                self.seconds.update(seconds)
+                advance(len(batch))
+
+        self._persist(source, ask_the_rest)
+        return [answers[prompt.item.item_id] for prompt in prompts]
+
+    def forget(self) -> None:
+        """Drop the checkpoints and their downloads, but keep the engine."""
+        self._current, self._origins, self.seconds = None, {}, Counter()
+        if self._node:
+            with contextlib.suppress(RayError):
+                ray.get(self._actor.forget.remote(), timeout=30)
+
+    def close(self) -> None:
+        self._closed = True
+        self._end_process()
+
+    def _end_process(self) -> None:
+        """Only the end of its process makes an engine give a GPU back."""
+        actor, self._actor, self._node, self._current = self._actor, None, None, None
+        if actor is not None and ray.is_initialized():
+            ray.kill(actor)
+
+    def _persist(self, source: Source, work: Callable[[], Value], attempts: int = ATTEMPTS) -> Value:
+        try:
+            self._switch_to(source)
+            return work()
+        except RayTaskError as error:
+            cause = error.cause
+            if isinstance(cause, EngineError) or not isinstance(cause, TinyopsError):
+                self._end_process()  # an engine that has failed may be in any state
+            if isinstance(cause, TinyopsError):
+                raise cause from None
+            raise EngineError(f"The worker failed on {source.name}: {first_line(cause)}. Check its log.") from error
+        except (RayActorError, ObjectLostError, OutOfMemoryError) as error:
+            self._end_process()
+            if attempts == 1 or self._closed:
+                raise ClusterError(
+                    f"{ATTEMPTS} workers died on {source.name} ({first_line(error)}). Check that the model fits in "
+                    "memory, and that every node has tinyops installed."
+                ) from error
+            log.warning("A worker died on %s. Trying another.", source.name)
+            return self._persist(source, work, attempts - 1)
+
+    def _switch_to(self, source: Source) -> None:
+        if self._current is source:
+            return
+        self._current = None
+        change, kind = self._open(source)
+        if change is Change.SWAP and kind not in self._sound_swaps:
+            swapped = ray.get(self._actor.probe.remote())
+            self._open_cold(source)
+            self._sound_swaps[kind] = abs(ray.get(self._actor.probe.remote()) - swapped) <= SWAP_TOLERANCE
+            if not self._sound_swaps[kind]:
+                log.warning("This engine answers differently after a swap of weights, so each checkpoint starts cold.")
+        elif change is Change.RESTART or (change is Change.SWAP and not self._sound_swaps[kind]):
+            self._open_cold(source)
+        self._current = source
+
+    def _open_cold(self, source: Source) -> None:
+        ray.get(self._actor.forget.remote())
+        self._end_process()
+        self._open(source)
+
+    def _open(self, source: Source) -> tuple[Change, tuple[str, str]]:
+        self.start()
+        node = self._node = self._node or self._wait_for_a_place()
+        origin, change, architecture = ray.get(self._actor.open.remote(source, Path.cwd()))
+        if self._origins.setdefault(source.name, origin) != origin:
+            raise CheckpointError(f"{source.name} changed while it was being evaluated. Evaluate it again.")
+        return change, (node, architecture)
+
+    def _wait_for_a_place(self) -> str:
+        try:
+            return str(ray.get(self._placed, timeout=self._settings.placement_seconds))
+        except GetTimeoutError:
+            self._end_process()
+            raise ClusterError(
+                f"No node had {self._placement.gpus:g} GPUs and {self._placement.cpus} CPUs free within "
+                f"{self._settings.placement_seconds:g} s. Free some, or raise placement_seconds."
+            ) from None

@@ -1,0 +1,1 @@
+"""Callbacks that have a training loop's checkpoints scored."""

@@ -1,0 +1,48 @@
+"""Progress on standard error: bars on a terminal, and now and then a line in a log."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from time import monotonic
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+log = logging.getLogger("tinyops")
+console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+_SECONDS_BETWEEN_LINES = 10
+
+_columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
+_bars = Progress(*_columns, console=console, transient=True, redirect_stdout=False, disable=not console.is_terminal)
+_lock = threading.Lock()
+
+
+def printable(text: object) -> str:
+    """Users' text without the control characters that a terminal would obey."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(text))
+
+
+@contextmanager
+def task(description: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
+    """Yields a function that adds to the count of what is done."""
+    with _lock:
+        bar = _bars.add_task(printable(description), total=total)
+        _bars.start()
+    done, last_line = 0, monotonic()
+
+    def advance(count: int) -> None:
+        nonlocal done, last_line
+        done += count
+        _bars.update(bar, completed=done)
+        if _bars.disable and monotonic() - last_line > _SECONDS_BETWEEN_LINES:
+            log.info("%s: %d of %s", description, done, total or "?")
+            last_line = monotonic()
+
+    try:
+        yield advance
+    finally:
+        with _lock:
+            _bars.remove_task(bar)
+            if not _bars.tasks and not _bars.disable:
+                _bars.stop()

@@ -1,0 +1,90 @@
+"""Banks as numbered versions in MLflow's registry."""
+
+import re
+import tempfile
+from pathlib import Path
+
+from mlflow.entities.model_registry import ModelVersion, RegisteredModel
+from mlflow.exceptions import MlflowException
+
+from tinyops.bank.bank import Bank
+from tinyops.bank.storage import read_bank
+from tinyops.errors import BankError, InputError
+from tinyops.tracking.store import Store, status_of
+
+CURRENT = "current"
+EXPERIMENT = "tinyops-banks"
+DIGEST_TAG = "tinyops.digest"
+_KIND_TAG = "tinyops.kind"
+
+
+class BankRegistry:
+    def __init__(self, store: Store) -> None:
+        self._store, self._client = store, store.client
+
+    def check_name(self, name: str) -> None:
+        if not re.fullmatch(r"\w[\w.-]*", name):
+            raise InputError(f"A bank cannot be named {name!r}. Use letters, digits, '_', '-' and '.'.")
+        self._registered(name)
+
+    def publish(self, bank: Bank, name: str) -> int:
+        """The number of the version with this content, which is added if there is none."""
+        self.check_name(name)
+        with self._store.calling(f"register the bank {name}"):
+            try:
+                self._client.create_registered_model(name, tags={_KIND_TAG: "bank"})
+            except MlflowException:
+                if not self._registered(name):
+                    raise
+            for version in self.versions(name):
+                if version.tags.get(DIGEST_TAG) == bank.digest:
+                    return int(version.version)
+            # The files are whole before the version exists, so a writer that is killed leaves no broken one.
+            run_id = self._store.new_run(f"{name} {bank.digest}", experiment=EXPERIMENT)
+            with tempfile.TemporaryDirectory() as scratch:
+                bank.save(folder := Path(scratch, "bank"))
+                self._client.log_artifacts(run_id, str(folder), "bank")
+            source = f"{self._client.get_run(run_id).info.artifact_uri}/bank"
+            return int(self._client.create_model_version(name, source, run_id, {DIGEST_TAG: bank.digest}).version)
+
+    def promote(self, name: str, version: int) -> None:
+        self.find(name, str(version))
+        with self._store.calling(f"move {name}@{CURRENT}"):
+            self._client.set_registered_model_alias(name, CURRENT, str(version))
+
+    def versions(self, name: str) -> list[ModelVersion]:
+        with self._store.calling(f"list the versions of {name}"):
+            return sorted(self._client.search_model_versions(f"name = '{name}'"), key=lambda one: int(one.version))
+
+    def find(self, name: str, version_or_alias: str) -> ModelVersion:
+        registered = self._registered(name)
+        if registered is None:
+            raise BankError(
+                f"There is no bank {name!r}: no such folder, none built in, and none in MLflow at {self._store.name}. "
+                "Check the name, or fit one with `tinyops bank fit`."
+            )
+        number = str(registered.aliases.get(version_or_alias, version_or_alias))
+        versions = {str(version.version): version for version in self.versions(name)}
+        if number not in versions:
+            known = ", ".join([*versions, *registered.aliases])
+            raise BankError(f"The bank {name} has no version or alias {version_or_alias!r}. It has: {known}.")
+        return versions[number]
+
+    def download(self, version: ModelVersion) -> Bank:
+        with tempfile.TemporaryDirectory() as scratch, self._store.calling(f"give the bank {version.name}"):
+            bank = read_bank(self._client.download_artifacts(version.run_id, "bank", scratch))
+        if bank.digest != version.tags.get(DIGEST_TAG):
+            raise BankError(f"The files of {version.name}/{version.version} were replaced. Use another version.")
+        return bank
+
+    def _registered(self, name: str) -> RegisteredModel | None:
+        with self._store.calling(f"look up {name}"):
+            try:
+                registered = self._client.get_registered_model(name)
+            except MlflowException as error:
+                if status_of(error) == 404:
+                    return None
+                raise
+        if registered.tags.get(_KIND_TAG) != "bank":
+            raise BankError(f"{name} is a model in MLflow's registry, not a bank. Use another name.")
+        return registered

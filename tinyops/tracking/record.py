@@ -1,0 +1,60 @@
+"""One evaluation as it is stored: a folder with `record.json` and `answers.parquet`."""
+
+import json
+import secrets
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tinyops.errors import TrackingError
+from tinyops.records import Answer, Origin
+
+FORMAT = 1
+RECORD = "record.json"
+ANSWERS = "answers.parquet"
+
+
+@dataclass(frozen=True)
+class Record:
+    run_id: str
+    series: str
+    """The first part of the metrics' names."""
+    kind: str
+    """`estimate`, `full` or `samples`. A step has one record of each kind for the same weights."""
+    step: int
+    origin: Origin
+    bank: dict[str, Any]
+    """Its `ref`, its `digest`, and the digests of its `protocols`."""
+    result: dict[str, Any]
+    metrics: dict[str, float]
+    """By name within the series."""
+    stamp: str = ""
+    """Of the files as a watcher saw them, by which it knows them again without reading them."""
+    time: int = field(default_factory=lambda: time.time_ns() // 10**6)
+    id: str = field(default_factory=lambda: secrets.token_hex(4))
+
+    @property
+    def artifact_path(self) -> str:
+        return f"{self.series}/step-{self.step}/{self.kind}-{self.id}"
+
+
+def write_record(folder: Path, record: Record, answers: Sequence[Answer]) -> None:
+    (folder / RECORD).write_text(json.dumps({"tinyops_record_format": FORMAT} | asdict(record), indent=1))
+    pq.write_table(pa.Table.from_pylist([asdict(answer) for answer in answers]), folder / ANSWERS, compression="zstd")
+
+
+def read_record(path: Path) -> Record:
+    content = json.loads(path.read_bytes())
+    if (version := content.pop("tinyops_record_format")) > FORMAT:
+        raise TrackingError(f"A logged result has format {version}, and this tinyops reads up to {FORMAT}. Upgrade it.")
+    return Record(**content | {"origin": Origin(**content["origin"])})
+
+
+def read_answers(path: Path) -> list[Answer]:
+    rows = pq.ParquetFile(path).read().to_pylist()
+    return [Answer(**row | {"log_likelihoods": tuple(row["log_likelihoods"])}) for row in rows]

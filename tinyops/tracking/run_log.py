@@ -1,0 +1,160 @@
+"""A series of evaluations in one MLflow run, with exactly one point for each step's weights.
+
+MLflow has no transactions, but a run's parameter can be set once only. So a record is uploaded, then claims its
+step with a parameter, and only the winner's metrics are logged. They carry the record's own time, which makes
+logging them again harmless, so anybody can finish what a killed process began.
+"""
+
+import json
+import math
+import re
+import tempfile
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from mlflow.entities import Metric, RunTag
+from mlflow.exceptions import MlflowException
+
+from tinyops.errors import BankError
+from tinyops.records import Answer
+from tinyops.tracking.record import ANSWERS, RECORD, Record, read_answers, read_record
+from tinyops.tracking.store import Store
+
+_METRICS_PER_CALL = 900
+Content = TypeVar("Content")
+
+
+@dataclass(frozen=True, order=True)
+class Claim:
+    step: int
+    number: int
+    """Counts the weights that were saved at this step. The highest supersedes the others."""
+    fingerprint: str
+    stamp: str
+    time: int
+    path: str
+
+
+class RunLog:
+    def __init__(self, store: Store, run_id: str, series: str) -> None:
+        self.store, self.run_id, self.series = store, run_id, series
+
+    def pinned_bank(self) -> dict[str, Any] | None:
+        """The bank that the series began with, as in `Record.bank`."""
+        pinned = self._parameters().get(f"{self.series}.bank")
+        return json.loads(pinned) if pinned else None
+
+    def check_bank(self, bank: Mapping[str, Any], pinned: Mapping[str, Any] | None) -> None:
+        if pinned and pinned["digest"] != bank["digest"]:
+            differs = "bank" if pinned["protocols"] == bank["protocols"] else "bank or protocol"
+            raise BankError(
+                f"The run {self.run_id} began with {pinned['ref']} ({pinned['digest']}), and this is another {differs} "
+                f"({bank['digest']}). Use the same options, or log to separate metrics with --series NAME."
+            )
+
+    def claims(self, kind: str = "estimate") -> list[Claim]:
+        """In order of step, superseded ones included."""
+        return self._claims(self._parameters(), kind)
+
+    def records(self, kind: str = "estimate") -> list[Record]:
+        """Each step's current record, in order of step."""
+        return [self.record(claim) for claim in {claim.step: claim for claim in self.claims(kind)}.values()]
+
+    def record(self, claim: Claim) -> Record:
+        return self._download(f"{claim.path}/{RECORD}", read_record)
+
+    def answers(self, record: Record) -> list[Answer]:
+        return self._download(f"{record.artifact_path}/{ANSWERS}", read_answers)
+
+    def deliver(self, folder: Path) -> None:
+        """Log the record in `folder`, unless its step already has a point for the same weights."""
+        record, uploaded = read_record(folder / RECORD), False
+        while True:
+            parameters = self._parameters()
+            if (pinned := parameters.get(key := f"{self.series}.bank")) is None:
+                self._try_to_set(key, record.bank)
+                continue
+            self.check_bank(record.bank, json.loads(pinned))
+            earlier = [claim for claim in self._claims(parameters, record.kind) if claim.step == record.step]
+            if same := [claim for claim in earlier if claim.fingerprint == record.origin.fingerprint]:
+                own = same[0].path == record.artifact_path
+                self._publish(record if own else self.record(same[0]), earlier)
+                return
+            if not uploaded:
+                with self.store.calling("store the answers"):
+                    self.store.client.log_artifacts(self.run_id, str(folder), record.artifact_path)
+                uploaded = True
+            claim = {"fingerprint": record.origin.fingerprint, "stamp": record.stamp, "time": record.time}
+            key = f"{self.series}.{record.kind}.{record.step}.{len(earlier)}"
+            self._try_to_set(key, claim | {"path": record.artifact_path})
+
+    def finish_interrupted(self, kind: str = "estimate") -> list[Claim]:
+        """Log the metrics of every claim that lacks them, and return all claims."""
+        claims = self.claims(kind)
+        with self.store.calling("read the metrics"):
+            points = self.store.client.get_metric_history(self.run_id, f"{self.series}/{count_metric(kind)}")
+        logged = {(point.step, point.timestamp) for point in points}
+        for claim in claims:
+            if (claim.step, claim.time) not in logged:
+                self._publish(self.record(claim), [other for other in claims if other.step == claim.step])
+        return claims
+
+    def note_gap(self, step: int, state: str, cause: str) -> None:
+        """Say why a step has no score: its checkpoint `failed`, or was `missed`."""
+        with self.store.calling("tag the run"):
+            self.store.client.set_tag(self.run_id, f"{self.series}.{state}.{step}", cause[:1000])
+
+    def _publish(self, record: Record, claims: list[Claim]) -> None:
+        client, series, origin = self.store.client, self.series, record.origin
+        tags = {name: getattr(origin, name) for name in ("checkpoint", "fingerprint", "engine", "dtype")}
+        tags |= {
+            "bank": record.bank["ref"],
+            "bank_digest": record.bank["digest"],
+            "protocols": record.bank["protocols"],
+        }
+        if record.kind == "estimate":
+            flags = {name: found["flags"] for name, found in record.result["scenarios"].items() if found["flags"]}
+            tags["flags"] = "; ".join(f"{name}: {', '.join(raised)}" for name, raised in flags.items()) or "none"
+        if superseded := claims[:-1]:
+            tags[f"superseded.{record.step}"] = ", ".join(claim.path for claim in superseded)
+        # The count comes last, as the sign that the rest is there.
+        names = sorted(record.metrics, key=lambda name: name == count_metric(record.kind))
+        points = [
+            Metric(f"{series}/{name}", record.metrics[name], record.time, record.step)
+            for name in names
+            if math.isfinite(record.metrics[name])
+        ]
+        present = self.store.run(self.run_id).data.tags
+        with self.store.calling("log the scores"):
+            for gap in present.keys() & {f"{series}.{state}.{record.step}" for state in ("failed", "missed")}:
+                client.delete_tag(self.run_id, gap)
+            changed = {f"{series}.{name}": text[:5000] for name, text in tags.items()}.items() - present.items()
+            client.log_batch(self.run_id, tags=[RunTag(*tag) for tag in changed], synchronous=True)
+            for start in range(0, len(points), _METRICS_PER_CALL):
+                client.log_batch(self.run_id, points[start : start + _METRICS_PER_CALL], synchronous=True)
+
+    def _try_to_set(self, key: str, content: Mapping[str, Any]) -> None:
+        with self.store.calling("log a parameter"):
+            try:
+                self.store.client.log_param(self.run_id, key, json.dumps(content), synchronous=True)
+            except MlflowException:
+                if key not in self._parameters():  # else somebody was faster
+                    raise
+
+    def _parameters(self) -> dict[str, str]:
+        return dict(self.store.run(self.run_id).data.params)
+
+    def _claims(self, parameters: Mapping[str, str], kind: str) -> list[Claim]:
+        matches = (re.fullmatch(rf"{re.escape(self.series)}\.{kind}\.(\d+)\.(\d+)", key) for key in parameters)
+        return sorted(Claim(int(m[1]), int(m[2]), **json.loads(parameters[m[0]])) for m in matches if m)
+
+    def _download(self, path: str, read: Callable[[Path], Content]) -> Content:
+        with tempfile.TemporaryDirectory() as scratch, self.store.calling(f"give the artifact {path}"):
+            return read(Path(self.store.client.download_artifacts(self.run_id, path, scratch)))
+
+
+def count_metric(kind: str) -> str:
+    """The metric that says how many answers a record cost. Every record has it."""
+    return f"{kind}_answers"

@@ -1,0 +1,133 @@
+"""The connection to MLflow. Only `MlflowClient` is used: the fluent API would end a training run."""
+
+import os
+import socket
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import mlflow
+import requests
+from filelock import FileLock
+from mlflow.entities import Run
+from mlflow.exceptions import MlflowException
+from mlflow.utils.credentials import get_default_host_creds
+from mlflow.utils.rest_utils import http_request
+
+from tinyops.errors import TinyopsError, TrackingError, UnreachableError, first_line
+from tinyops.privacy import without_logins
+from tinyops.settings import SUBMITTER_VARIABLE, Settings, absolute_store, is_local_store
+
+_SQLITE = "sqlite:///"
+
+
+class Store:
+    def __init__(self, settings: Settings) -> None:
+        chosen = settings.tracking_uri or (mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None)
+        self.uri = absolute_store(chosen or f"{_SQLITE}mlflow.db")
+        self.name = without_logins(self.uri)
+        """The address as messages may show it."""
+        self._experiment = settings.experiment
+        self._database = (
+            Path(self.uri.removeprefix(_SQLITE).partition("?")[0]) if self.uri.startswith(_SQLITE) else None
+        )
+        submitter = os.getenv(SUBMITTER_VARIABLE)
+        if submitter and is_local_store(self.uri) and (submitter != socket.gethostname() or not chosen):
+            raise TrackingError(
+                f"This job would log to {self.name} on a cluster node, where you would not find it. "
+                "Give the address of an MLflow server with --tracking-uri or MLFLOW_TRACKING_URI."
+            )
+        with self.calling("open the store"):
+            self.client = self._connect()
+
+    @contextmanager
+    def calling(self, action: str) -> Iterator[None]:
+        """Tell an outage, after which the same call may work, from a refusal."""
+        try:
+            yield
+        except TinyopsError:
+            raise
+        except (MlflowException, OSError) as error:
+            status = status_of(error)
+            fault = f"MLflow at {self.name} could not {action}"
+            if status in (401, 403):
+                raise TrackingError(
+                    f"MLflow at {self.name} refused the login or its rights ({status}) to {action}. Check "
+                    "MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, or MLFLOW_TRACKING_TOKEN."
+                ) from None
+            if "failed with exception" in str(error) or "timeout exception" in str(error):
+                raise UnreachableError(
+                    f"{fault}: no answer. Check the tracking URI, and that the server runs."
+                ) from None
+            if status >= 500 or status in (408, 429):
+                raise UnreachableError(f"{fault}: {first_line(error)}. Check the server or database.") from error
+            raise TrackingError(f"{fault}: {first_line(error)}.") from error
+
+    def run(self, run_id: str) -> Run:
+        with self.calling(f"read the run {run_id}"):
+            try:
+                run = self.client.get_run(run_id)
+            except MlflowException as error:
+                if status_of(error) not in (400, 404):
+                    raise
+                raise TrackingError(
+                    f"MLflow at {self.name} has no run {run_id!r}. Check the id and the tracking URI."
+                ) from None
+        if run.info.lifecycle_stage != "active":
+            raise TrackingError(f"The run {run_id} was deleted. Restore it with `mlflow runs restore`.")
+        return run
+
+    def new_run(self, name: str, tags: Mapping[str, str] | None = None, experiment: str | None = None) -> str:
+        """It is marked finished at once, so that a killed command leaves none running for ever."""
+        with self.calling("create a run"):
+            run = self.client.create_run(self.experiment_id(experiment), run_name=name[-250:], tags=dict(tags or {}))
+            self.client.set_terminated(run.info.run_id)
+        return str(run.info.run_id)
+
+    def run_for(self, tag: str, value: str, name: str) -> str:
+        """The experiment's one run with this tag. Of two that are created at once, the older stays."""
+
+        def tagged() -> list[str]:
+            with self.calling("search for a run"):
+                runs = self.client.search_runs([self.experiment_id()], f"tags.`{tag}` = '{value}'")
+            return [run.info.run_id for run in sorted(runs, key=lambda run: (run.info.start_time, run.info.run_id))]
+
+        if found := tagged():
+            return found[0]
+        own = self.new_run(name, {tag: value})
+        if (oldest := tagged()[0]) != own:
+            with self.calling("delete a spare run"):
+                self.client.delete_run(own)
+        return oldest
+
+    def experiment_id(self, name: str | None = None) -> str:
+        name = name or self._experiment
+        with self.calling(f"open the experiment {name!r}"):
+            if not self.client.get_experiment_by_name(name):
+                # Beside the database, so that artifacts do not scatter over whichever folders commands ran in.
+                location = (self._database.parent / "mlruns").as_uri() if self._database else None
+                try:
+                    self.client.create_experiment(name, location)
+                except MlflowException:
+                    if not self.client.get_experiment_by_name(name):  # else another process was faster
+                        raise
+            return str(self.client.get_experiment_by_name(name).experiment_id)
+
+    def _connect(self) -> mlflow.MlflowClient:
+        if urlsplit(self.uri).scheme in ("http", "https"):
+            # MLflow's own calls would retry for four minutes before they report a wrong address.
+            http_request(get_default_host_creds(self.uri), "/health", "GET", max_retries=0, timeout=10)
+        if not self._database:
+            return mlflow.MlflowClient(self.uri)
+        self._database.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(self._database.with_name(f".{self._database.name}.lock")):  # first starts race on the migration
+            return mlflow.MlflowClient(self.uri)
+
+
+def status_of(error: Exception) -> int:
+    if isinstance(error, MlflowException):
+        return int(error.get_http_status_code())
+    if isinstance(error, requests.RequestException):
+        return 503 if error.response is None else error.response.status_code
+    return 400

@@ -1,0 +1,99 @@
+"""A bank made ready for putting its items to a model."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tinyops.bank.bank import Bank
+from tinyops.errors import BankError, InputError
+from tinyops.procedures.fit import bank_without_reference
+from tinyops.protocols.catalog import ProtocolRefs, assign_protocols
+from tinyops.protocols.prompts import Prompt, Prompter
+from tinyops.readers.items import read_examples
+from tinyops.readers.tables import Source
+from tinyops.workflows.banks import BankRef, as_pinned, resolve_bank
+from tinyops.workflows.services import Services
+
+if TYPE_CHECKING:
+    from tinyops.tracking.run_log import RunLog
+
+
+def metric_name(scenario: str) -> str:
+    """MLflow allows few characters in a name."""
+    return re.sub(r"[^\w-]+", "_", scenario)[:100]
+
+
+@dataclass(frozen=True)
+class AskableBank:
+    """Every scenario has a protocol, and every item its text."""
+
+    bank: Bank
+    ref: str
+
+    def __post_init__(self) -> None:
+        bank = self.bank
+        if bare := next((item for item in bank.items if not item.fields.keys() - {"text_hash"}), None):
+            raise BankError(
+                f"The bank has no text for items such as {bare.item_id!r}, so no model can be asked. "
+                "Fit it with --items and a file that holds the questions, or use `tinyops estimate` on a harness's log."
+            )
+        if unset := [scenario for scenario in bank.scenarios if scenario not in bank.protocols]:
+            raise BankError(f"There is no protocol for {unset[0]!r}. Give --protocol, and --fewshot if it has shots.")
+        names = ["mean", *map(metric_name, bank.scenarios)]
+        if clash := next((name for name in names if names.count(name) > 1), None):
+            raise BankError(f"Two sets of metrics would be named {clash!r} in MLflow. Rename the scenario.")
+
+    @cached_property
+    def identity(self) -> dict[str, Any]:
+        protocols = ", ".join(sorted({f"{one.name} {one.digest}" for one in self.bank.protocols.values()}))
+        return {"ref": self.ref[:2000], "digest": self.bank.digest, "protocols": protocols[:2000]}
+
+    @cached_property
+    def _prompters(self) -> dict[str, Prompter]:
+        return {scenario: Prompter(protocol) for scenario, protocol in self.bank.protocols.items()}
+
+    def prompt_for(self, item_id: str) -> Prompt:
+        item = self.bank.items[self.bank.column_of[item_id]]
+        return self._prompters[item.scenario](item)
+
+
+@dataclass(frozen=True)
+class BankChoice:
+    """A bank, or items with no bank yet, and how the user wants them asked."""
+
+    bank: BankRef | None = None
+    items: Source | None = None
+    protocol: ProtocolRefs = None
+    fewshot: Source | None = None
+    shots: int | None = None
+    chat: bool = False
+    anchors: int | None = None
+
+    def open(self, services: Services, run_log: "RunLog | None" = None) -> AskableBank:
+        """With a run, the bank is the one that the run began with, or this fails."""
+        pinned = run_log.pinned_bank() if run_log else None
+        bank, ref = self._from_items() if self.bank is None else self._from_bank(services, self.bank, pinned)
+        if self.chat:
+            bank = bank.under({name: one.model_copy(update={"chat": True}) for name, one in bank.protocols.items()})
+        askable = AskableBank(bank, ref)
+        if run_log:
+            run_log.check_bank(askable.identity, pinned)
+        return askable
+
+    def _from_items(self) -> tuple[Bank, str]:
+        if self.items is None:
+            raise InputError("There is nothing to ask. Give --bank, or --items with --protocol.")
+        options = {"protocol": self.protocol, "fewshot": self.fewshot, "shots": self.shots}
+        bank = bank_without_reference(self.items, self.anchors or 100, **options)
+        return bank, f"items in {self.items}" if isinstance(self.items, str | Path) else "items given in Python"
+
+    def _from_bank(self, services: Services, ref: BankRef, pinned: dict[str, Any] | None) -> tuple[Bank, str]:
+        if self.anchors:
+            raise InputError("A bank has its own number of anchors. Leave --anchors out, or fit another bank.")
+        bank, fixed_ref = resolve_bank(services, as_pinned(ref, pinned["ref"]) if pinned else ref)
+        if self.protocol or self.fewshot is not None or self.shots is not None:
+            examples = () if self.fewshot is None else read_examples(self.fewshot)
+            bank = bank.under(assign_protocols(bank.items, self.protocol or bank.protocols, examples, self.shots))
+        return bank, fixed_ref

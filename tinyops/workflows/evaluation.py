@@ -1,0 +1,106 @@
+"""What the evaluation of a checkpoint found, and the metrics that stand for it."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import asdict, dataclass, field, replace
+from statistics import fmean
+from typing import Any
+
+from tinyops.procedures.sampling import Samples
+from tinyops.records import MOST_CUT_OFF, Answer, Origin
+from tinyops.results import Estimate, Result
+from tinyops.workflows.asking import metric_name
+
+Diagnostics = Mapping[str, Mapping[str, float]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluation(Result):
+    """A checkpoint's result, with where it came from and where it was logged."""
+
+    origin: Origin
+    run_id: str
+    step: int
+    diagnostics: Diagnostics
+    """By scenario: `right_log_probability`, and the shares `cut_off`, `unparsed` and `truncated`."""
+    full: Result | None = None
+    samples: Mapping[str, Samples] = field(default_factory=dict)
+    seconds: Mapping[str, float] = field(default_factory=dict)
+    """In `total`, and of that in `load` and in `model`."""
+
+    def summary(self) -> dict[str, Any]:
+        """Everything but the answers, as JSON."""
+        scores = {name: value for name, value in self.to_dict().items() if name not in ("answers", "audit")}
+        return {
+            **asdict(self.origin),
+            "run_id": self.run_id,
+            "step": self.step,
+            **scores,
+            "diagnostics": self.diagnostics,
+            "full": self.full and {name: found.score for name, found in with_mean(self.full).items()},
+            "samples": {name: found.to_dict() for name, found in self.samples.items()},
+            "seconds": self.seconds,
+        }
+
+
+def with_mean(result: Result) -> dict[str, Estimate]:
+    return {**result, "mean": result.mean}
+
+
+def diagnose(answers: Iterable[Answer], common: Collection[str]) -> Diagnostics:
+    """The log-probability is over the `common` items, which every checkpoint is asked, so that its curve is fair."""
+    values: dict[str, dict[str, list[float]]] = {}
+    for answer in answers:
+        measured = {name: getattr(answer, name) for name in ("cut_off", "unparsed", "truncated")}
+        if answer.item_id in common:
+            measured["right_log_probability"] = answer.right_log_probability
+        for name, value in measured.items():
+            if value is not None:
+                values.setdefault(answer.scenario, {}).setdefault(name, []).append(value)
+    return {scenario: {name: fmean(listed) for name, listed in own.items()} for scenario, own in values.items()}
+
+
+def flagged(result: Result, diagnostics: Diagnostics) -> Result:
+    def raised(scenario: str) -> tuple[str, ...]:
+        shares = diagnostics.get(scenario, {})
+        return tuple(name for name, most in (("cut_off", MOST_CUT_OFF), ("truncated", 0)) if shares.get(name, 0) > most)
+
+    scenarios = {name: replace(found, flags=found.flags + raised(name)) for name, found in result.items()}
+    anywhere = tuple(dict.fromkeys(flag for name in result for flag in raised(name)))
+    return replace(result, scenarios=scenarios, mean=replace(result.mean, flags=result.mean.flags + anywhere))
+
+
+def estimate_metrics(result: Result, diagnostics: Diagnostics) -> dict[str, float]:
+    return _by_name(
+        {
+            name: {"gp_irt": found.score, "low": found.low, "high": found.high} | _notable(diagnostics.get(name, {}))
+            for name, found in with_mean(result).items()
+        }
+    )
+
+
+def full_metrics(result: Result) -> dict[str, float]:
+    return _by_name({name: {"full": found.score} for name, found in with_mean(result).items()})
+
+
+def sample_metrics(samples: Mapping[str, Samples]) -> dict[str, float]:
+    return _by_name(
+        {
+            name: {
+                "bayes_at_n": found.bayes.mean,
+                "bayes_at_n_low": found.bayes.low,
+                "bayes_at_n_high": found.bayes.high,
+                "avg_at_n": found.average,
+                **{f"pass_at_{k}": value for k, value in found.pass_at.items()},
+            }
+            for name, found in samples.items()
+        }
+    )
+
+
+def _notable(diagnostics: Mapping[str, float]) -> dict[str, float]:
+    """Hardly any run has truncated prompts, and the others need no chart of zeros."""
+    return {name: value for name, value in diagnostics.items() if name != "truncated" or value}
+
+
+def _by_name(by_scenario: Diagnostics) -> dict[str, float]:
+    return {f"{metric_name(part)}/{name}": float(x) for part, own in by_scenario.items() for name, x in own.items()}

@@ -1,0 +1,45 @@
+"""What workflows work with: settings, MLflow and Ray workers, each started when it is first needed."""
+
+from contextlib import AbstractContextManager
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from tinyops.settings import Settings
+
+if TYPE_CHECKING:
+    from tinyops.cluster.pool import Pool
+    from tinyops.tracking.outbox import Outbox
+    from tinyops.tracking.run_log import RunLog
+    from tinyops.tracking.store import Store
+
+
+class Services(AbstractContextManager["Services"]):
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+
+    @cached_property
+    def store(self) -> "Store":
+        from tinyops.tracking.store import Store
+
+        return Store(self.settings)
+
+    @cached_property
+    def outbox(self) -> "Outbox":
+        from tinyops.tracking.outbox import Outbox
+
+        return Outbox(self.store, self.settings)
+
+    @cached_property
+    def pool(self) -> "Pool":
+        from tinyops.cluster.pool import Pool
+
+        return Pool(self.settings)
+
+    def run_log(self, run_id: str) -> "RunLog":
+        from tinyops.tracking.run_log import RunLog
+
+        return RunLog(self.store, run_id, self.settings.series)
+
+    def __exit__(self, *_: object) -> None:
+        if "pool" in vars(self):
+            self.pool.close()
