@@ -1,15 +1,14 @@
 """Which logs a path holds."""
 
-import logging
 from collections.abc import Iterator
 from pathlib import Path
 
+from tinyops import progress
 from tinyops.errors import InputError
 from tinyops.readers.logs import helm, inspect_ai, lm_eval
 from tinyops.readers.logs.log import Log
 from tinyops.readers.tables import JSON_LINES
 
-_LOGGER = logging.getLogger(__name__)
 _KEEP_SAMPLES = "Run lm-eval with --log_samples, and Inspect without --no-log-samples."
 
 
@@ -33,7 +32,7 @@ def find_logs(path: Path) -> Iterator[Log]:
     if not found and (path.is_dir() or path.match("results_????-??-??T*.json")):
         raise InputError(f"Found no samples logged by lm-eval, Inspect or HELM at {path}. {_KEEP_SAMPLES}")
     for name in empty:
-        _LOGGER.warning("%s has no samples, and is left out.", name)
+        progress.log.warning("%s has no samples, and is left out.", name)
 
 
 def _may_be_log(file: Path) -> bool:

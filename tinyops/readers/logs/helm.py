@@ -31,7 +31,9 @@ def read_run(folder: Path) -> Log:
             if not entry.get("perturbation")  # a copy with typos or in dialect, which has its original's id
         ]
         task = "_".join([spec["name"].partition(":")[0], *map(str, spec["scenario_spec"].get("args", {}).values())])
-        return Log(str(folder), state["adapter_spec"]["model"], task, samples)
+        return Log(
+            str(folder), state["adapter_spec"]["model"], task, samples, state["adapter_spec"]["max_train_instances"]
+        )
 
 
 def _scores(stats: list[dict[str, Any]]) -> dict[str, Any]:

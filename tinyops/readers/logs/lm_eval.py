@@ -45,15 +45,17 @@ def read_samples(path: Path) -> Log:
             suffix = f",{record.get('filter', unnamed)}".removesuffix(",none")
             scores = {metric + suffix: score for metric, score in _scores(record).items()}
             samples.append(Sample(document, f"{path}, line {number}", scores, reply=_reply(record)))
-        return Log(str(path), _model(results) or path.resolve().parent.name, name["task"], samples)
+        shots = results.get("n-shot", {}).get(name["task"])
+        return Log(str(path), _model(results) or path.resolve().parent.name, name["task"], samples, shots)
 
 
 def _document(record: dict[str, Any]) -> Document:
     fields = record["doc"]
     if "task_data" in fields:  # Unitxt keeps the item there, beside the prompt that it made of it
         fields = json.loads(data) if isinstance(data := fields["task_data"], str) else data
-    if EXPORT_FIELD in fields:  # its text is a whole prompt, not the item's
-        fields = {"item_id": fields["item_id"]}
+    if EXPORT_FIELD in fields:
+        exported = json.loads(fields[EXPORT_FIELD])
+        fields = exported["fields"] | {"item_id": exported["item_id"]}
     document = Document.of(record["doc_id"], fields)
     if document.text_hash or document.source_id or "doc_hash" not in record:
         return document
@@ -78,7 +80,8 @@ def _reply(record: dict[str, Any]) -> Reply | None:
         return None
     asked = record["arguments"]["gen_args_0"]["arg_0"]
     outputs = tuple(reply[0] if isinstance(reply[0], str) else reply[0][0] for reply in record["resps"])
-    return Reply(fields[EXPORT_FIELD], asked != fields["prompt"], outputs)
+    exported = json.loads(fields[EXPORT_FIELD])
+    return Reply(exported["protocol"], exported["fields"], asked, asked != fields["prompt"], outputs)
 
 
 def _model(results: dict[str, Any]) -> str:

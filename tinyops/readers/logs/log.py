@@ -6,8 +6,8 @@ from typing import Any
 from tinyops.readers.blocks import ONLY_TRIAL
 from tinyops.readers.matching import Document
 
-EXPORT_FIELD = "tinyops_protocol"
-"""Marks a document of an exported task, and holds its protocol's digest."""
+EXPORT_FIELD = "tinyops"
+"""In a document of an exported task, as JSON text: `item_id`, the item's `fields`, and its `protocol`'s digest."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,7 +15,10 @@ class Reply:
     """What a model did with a document of an exported task: enough to grade it."""
 
     protocol: str
+    fields: dict[str, Any]
+    prompt: str
     prompt_changed: bool
+    """Whether the harness added something to the exported prompt, such as a chat template."""
     outputs: tuple[str, ...]
     """The generated text, or each option's log-likelihood."""
 
@@ -36,3 +39,4 @@ class Log:
     model: str
     task: str
     samples: list[Sample]
+    shots: int | None = None

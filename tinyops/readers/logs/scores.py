@@ -1,6 +1,5 @@
 """From logs to scores: which samples are items, and which metric is their score."""
 
-import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -8,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from tinyops import progress
 from tinyops.errors import InputError
 from tinyops.readers.blocks import Block, from_entries
 from tinyops.readers.cells import SCORE_RULE, as_number, as_scores
@@ -19,8 +19,6 @@ Settle = Callable[[Log, dict[Document, str]], Log]
 
 CHANCE_OVERLAP = 0.05
 """Benchmarks share a few questions. A log and a scenario with less in common than this share of each are unrelated."""
-
-_LOGGER = logging.getLogger(__name__)
 
 
 def score_logs(logs: Iterable[Log], matcher: Matcher, metrics: Sequence[str], settle: Settle | None) -> list[Block]:
@@ -39,7 +37,7 @@ def score_logs(logs: Iterable[Log], matcher: Matcher, metrics: Sequence[str], se
             continue
         if unmatched:
             message = "%d of %d samples match no item by id or text, and are left out. One is at %s."
-            _LOGGER.warning(message, len(unmatched), total, next(reversed(unmatched.values())))
+            progress.log.warning(message, len(unmatched), total, next(reversed(unmatched.values())))
         log = replace(log, samples=[sample for sample in log.samples if sample.document in matched])
         offered |= set(metric_names(log))
         blocks.append(_block(settle(log, matched) if settle else log, matched, metrics))
@@ -49,7 +47,9 @@ def score_logs(logs: Iterable[Log], matcher: Matcher, metrics: Sequence[str], se
             "check that the log is of this benchmark, and that the items have their text."
         )
     if unrelated:
-        _LOGGER.warning("%d logs are of other benchmarks, and are left out: %s match.", len(unrelated), unrelated[0])
+        progress.log.warning(
+            "Logs of other benchmarks are left out (%d): the items match %s.", len(unrelated), unrelated[0]
+        )
     if blocks and metrics and not named(offered, metrics):
         raise InputError(f"No log has the metric {metrics[0]!r}. Choose one of: {_listed(sorted(offered))}.")
     return blocks

@@ -1,0 +1,28 @@
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from tinyops.cli.command import Output, command
+
+if TYPE_CHECKING:
+    from tinyops.workflows.services import Services
+
+
+@command()
+def export(
+    services: "Services",
+    bank: Annotated[str, Argument(help="A folder, built-in name, NAME@ALIAS or NAME/VERSION.")],
+    out: Annotated[Path, Option(help="The folder for the tasks.")] = Path("lm_eval_tasks"),
+) -> Output:
+    """Write a bank's anchors as lm-eval tasks, whose logs `tinyops estimate` reads."""
+    from shlex import quote
+
+    from tinyops.workflows.banks import resolve_bank
+    from tinyops.workflows.export import export_anchors
+
+    found, ref = resolve_bank(services, bank)
+    written = export_anchors(found, out)
+    steps = [f"  {step}" for step in (*written.commands, f"tinyops estimate answers --bank {quote(ref)}")]
+    return Output(asdict(written), [f"Wrote {sum(written.tasks.values())} items to {out}. Now run:", *steps])

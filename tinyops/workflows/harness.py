@@ -1,0 +1,94 @@
+"""Reading another harness's log the way a bank's protocols ask."""
+
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from tinyops.bank.bank import Bank
+from tinyops.errors import InputError
+from tinyops.protocols.generation import Generation
+from tinyops.protocols.likelihood import Choice, Letter
+from tinyops.protocols.prompts import Prompt, Prompter
+from tinyops.protocols.protocol import Protocol
+from tinyops.readers.logs.log import Log, Reply
+from tinyops.readers.logs.scores import metric_names, named
+from tinyops.readers.matching import Document
+from tinyops.records import Answer, Item
+from tinyops.settings import Settings
+
+_LIKELIHOOD_METRICS = {"acc", "acc_norm"}
+
+
+class LogReading:
+    def __init__(self, bank: Bank, metrics: list[str], settings: Settings) -> None:
+        self._bank, self._metrics, self._settings = bank, metrics, settings
+        self._prompter = cache(lambda scenario: Prompter(bank.protocols[scenario]))
+        self.other_protocol: set[str] = set()
+        """The scenarios whose logs show that they were not run by the bank's protocol."""
+
+    def settle(self, log: Log, matched: dict[Document, str]) -> Log:
+        items = [self._bank.items[self._bank.column_of[matched[sample.document]]] for sample in log.samples]
+        if replies := [sample.reply for sample in log.samples if sample.reply]:
+            scores = self._grade(log, items, replies)
+            graded = [replace(one, scores={"score": score}) for one, score in zip(log.samples, scores, strict=True)]
+            return replace(log, samples=graded)
+        scenarios = sorted({item.scenario for item in items} & self._bank.protocols.keys())
+        offered = metric_names(log)
+        own = [name for scenario in scenarios for name in _own_metrics(self._bank.protocols[scenario])]
+        chosen = named(offered, [*self._metrics, *own, *(["exact_match"] if own else [])]) or offered
+        self.other_protocol |= {
+            name for name in scenarios if _differs(self._bank.protocols[name], log, offered, chosen)
+        }
+        narrowed = [{name: one.scores[name] for name in chosen if name in one.scores} for one in log.samples]
+        return replace(
+            log, samples=[replace(one, scores=kept) for one, kept in zip(log.samples, narrowed, strict=True)]
+        )
+
+    def _grade(self, log: Log, items: list[Item], replies: list[Reply]) -> list[float]:
+        """An exported task's outputs are graded here, so that they count exactly as in `tinyops eval`."""
+        prompts = []
+        for item, reply in zip(items, replies, strict=True):
+            protocol = self._bank.protocols.get(item.scenario)
+            if protocol is None or protocol.digest != reply.protocol:
+                raise InputError(f"{log.name} was exported from a bank with another protocol. Use that bank.")
+            if reply.prompt_changed != protocol.chat:
+                self.other_protocol.add(item.scenario)
+            # A bank may hold only the hash of an item's text, which the exported text has just matched.
+            prompts.append(self._prompter(item.scenario)(replace(item, fields=reply.fields | dict(item.fields))))
+        answers = [_answer(prompt, reply) for prompt, reply in zip(prompts, replies, strict=True)]
+        if any(isinstance(prompt.protocol.scoring, Generation) for prompt in prompts):
+            from tinyops.answering.grading import Grading
+
+            answers = Grading(self._settings).grade(prompts, answers)
+        return [answer.score for answer in answers]
+
+
+def _answer(prompt: Prompt, reply: Reply) -> Answer:
+    scoring, item = prompt.protocol.scoring, prompt.item
+    if isinstance(scoring, Generation):
+        return Answer(item.item_id, item.scenario, np.nan, reply.prompt, reply.outputs[0])
+    values = np.array(reply.outputs, dtype=float)
+    score = scoring.score(prompt.options, values) if np.isfinite(values).all() else np.nan
+    return Answer(item.item_id, item.scenario, score, reply.prompt, "")
+
+
+def _own_metrics(protocol: Protocol) -> list[str]:
+    """lm-eval's names for the protocol's way of scoring."""
+    scoring = protocol.scoring
+    if isinstance(scoring, Generation):
+        if scoring.compare != "number":
+            return []
+        return ["exact_match,strict-match" if "####" in scoring.pattern else "exact_match,flexible-extract"]
+    if isinstance(scoring, Choice) and scoring.per_character:
+        return ["acc_norm"]
+    return ["acc", "acc_norm"] if isinstance(scoring, Letter) else ["acc"]
+
+
+def _differs(protocol: Protocol, log: Log, offered: list[str], chosen: list[str]) -> bool:
+    own = set(_own_metrics(protocol))
+    if log.shots not in (None, protocol.shots):
+        return True
+    if isinstance(protocol.scoring, Generation) and own.isdisjoint(offered):
+        return _LIKELIHOOD_METRICS.issuperset(chosen)
+    return own.isdisjoint(chosen)
