@@ -19,10 +19,10 @@ def export(
     """Write a bank's anchors as lm-eval tasks, whose logs `tinyops estimate` reads."""
     from shlex import quote
 
-    from tinyops.workflows.banks import resolve_bank
+    from tinyops.workflows.asking import BankChoice
     from tinyops.workflows.export import export_anchors
 
-    found, ref = resolve_bank(services, bank)
-    written = export_anchors(found, out)
-    steps = [f"  {step}" for step in (*written.commands, f"tinyops estimate answers --bank {quote(ref)}")]
+    askable = BankChoice(bank).open(services)
+    written = export_anchors(askable, out)
+    steps = [f"  {step}" for step in (*written.commands, f"tinyops estimate answers --bank {quote(askable.ref)}")]
     return Output(asdict(written), [f"Wrote {sum(written.tasks.values())} items to {out}. Now run:", *steps])

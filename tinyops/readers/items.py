@@ -14,7 +14,7 @@ from tinyops.readers.cells import as_label, is_empty
 from tinyops.readers.leaderboard import PICKLES, read_leaderboard
 from tinyops.readers.limits import check_limit
 from tinyops.readers.mapping import FIELDS, ItemSource, Record, data_set_records, map_records, read_item_sources
-from tinyops.readers.tables import Source, read_table
+from tinyops.readers.tables import SUFFIXES, Source, read_table
 from tinyops.records import Item
 
 _LIST_FIELDS = ("choices", "mc2_choices", "mc2_labels")
@@ -67,8 +67,9 @@ def _records(source: Source | ItemSource, required: tuple[str, ...]) -> list[Rec
 
 def _rows(source: Source | ItemSource, required: tuple[str, ...]) -> Iterator[Record]:
     if isinstance(source, ItemSource):
-        rows = _table_rows(source.source, (), source) if Path(source.source).is_file() else data_set_records(source)
-        yield from map_records(source, rows)
+        path = Path(source.source)
+        is_table = path.is_file() or path.suffix.lower() in SUFFIXES  # so the hub is not told of a mistyped file
+        yield from map_records(source, _table_rows(path, (), source) if is_table else data_set_records(source))
     elif isinstance(source, str | Path) and Path(source).suffix.lower() in (".yaml", ".yml"):
         for part in read_item_sources(Path(source)):
             yield from _rows(part, required)

@@ -19,6 +19,7 @@ JSON_LINES = (".jsonl", ".jsonlines", ".ndjson")
 
 _UNNAMED = re.compile(r"|Unnamed: \d+|__index_level_\d+__|\.\.\.\d+")
 _GRIDS = {".csv": read_delimited, ".tsv": read_delimited, ".txt": read_delimited, ".xlsx": read_workbook}
+SUFFIXES = (*_GRIDS, ".parquet", *JSON_LINES, ".json")
 
 
 class Table:
@@ -96,8 +97,7 @@ def read_table(source: Source, known: Collection[str]) -> Table:
             return from_records(str(path), enumerate(records if isinstance(records, list) else [records], 1), "entry")
         if suffix == ".parquet":
             return _from_parquet(path)
-    formats = ", ".join([*_GRIDS, ".parquet", *JSON_LINES, ".json"])
-    raise InputError(f"Cannot read {path}: a table's name ends in one of {formats}. Save it as one of those.")
+    raise InputError(f"Cannot read {path}: a table's name ends in one of {', '.join(SUFFIXES)}. Save it so.")
 
 
 def from_records(name: str, records: Iterable[tuple[int, dict[str, Any]]], unit: str) -> Table:
@@ -125,7 +125,7 @@ def _without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def _with_index(frame: pd.DataFrame) -> pd.DataFrame:
     if frame.index.names == [None] and pd.api.types.is_integer_dtype(frame.index):
         return frame
-    index = frame.index.to_frame(index=False, name=[name or "" for name in frame.index.names])
+    index = frame.index.to_frame(index=False).set_axis([name or "" for name in frame.index.names], axis=1)
     index = index.drop(columns=[name for name in index if name in frame])
     return pd.concat([index, frame.reset_index(drop=True)], axis=1)
 

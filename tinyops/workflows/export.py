@@ -10,13 +10,13 @@ from typing import Any
 
 import yaml
 
-from tinyops.bank.bank import Bank
 from tinyops.errors import BankError, first_line
 from tinyops.protocols.generation import Generation
 from tinyops.protocols.likelihood import Cloze, TrueMass
-from tinyops.protocols.prompts import Prompt, Prompter
+from tinyops.protocols.prompts import Prompt
 from tinyops.protocols.protocol import Protocol
 from tinyops.readers.logs.log import EXPORT_FIELD
+from tinyops.workflows.asking import AskableBank
 
 
 @dataclass(frozen=True)
@@ -27,16 +27,16 @@ class Export:
     """lm-eval applies a chat template or a BOS token to a whole run, so scenarios that differ there run apart."""
 
 
-def export_anchors(bank: Bank, folder: Path) -> Export:
+def export_anchors(askable: AskableBank, folder: Path) -> Export:
     """Write a task for each scenario into `folder`, with the prompts as the bank's protocols render them."""
-    folder = folder.resolve()
-    anchors = [bank.items[bank.column_of[item_id]] for item_id in bank.fixed_anchors()]
+    bank, folder = askable.bank, folder.resolve()
+    prompts = [askable.prompt_for(item_id) for item_id in bank.fixed_anchors()]
     files, tasks = {}, {}
     runs: dict[tuple[bool, bool | None], list[str]] = {}
     for scenario in bank.scenarios:
-        protocol = _exportable(bank, scenario)
-        prompter, digest = Prompter(protocol), protocol.digest
-        documents = [_document(prompter(item), digest) for item in anchors if item.scenario == scenario]
+        protocol = _exportable(bank.protocols[scenario])
+        digest = protocol.digest
+        documents = [_document(prompt, digest) for prompt in prompts if prompt.item.scenario == scenario]
         name = "tinyops_" + re.sub(r"[^a-z0-9]+", "_", scenario.lower())
         name += f"_{len(tasks)}" if name in tasks else ""
         files[f"{name}.jsonl"] = "".join(json.dumps(document) + "\n" for document in documents)
@@ -52,11 +52,7 @@ def export_anchors(bank: Bank, folder: Path) -> Export:
     return Export(tasks, [_command(folder, names, *manner) for manner, names in runs.items()])
 
 
-def _exportable(bank: Bank, scenario: str) -> Protocol:
-    if not (protocol := bank.protocols.get(scenario)):
-        raise BankError(
-            f"The bank has no protocol for {scenario!r}, so no prompts. Fit it with --items and --protocol."
-        )
+def _exportable(protocol: Protocol) -> Protocol:
     if protocol.chat and (protocol.shots or protocol.chat_template or protocol.chat_options):
         raise BankError(
             f"An lm-eval task cannot hold the shots, chat_template or chat_options of the chat protocol "

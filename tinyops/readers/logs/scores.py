@@ -74,6 +74,8 @@ def _block(log: Log, matched: dict[Document, str], metrics: Sequence[str]) -> Bl
     if len(bad := np.flatnonzero(np.isinf(scores))):
         sample = samples[bad[0]]
         raise InputError(f"{sample.place}: {metric!r} is {str(sample.scores[metric])[:60]!r}. {SCORE_RULE}")
+    if np.isnan(scores).all():
+        raise InputError(f"{log.name} has no scores under {metric!r}. Check that the run finished.")
     row_codes, trials = pd.factorize(np.array([sample.trial for sample in samples], dtype=object))
     columns, item_ids = pd.factorize(np.array([matched[sample.document] for sample in samples], dtype=object))
     rows = pd.DataFrame({"model": log.model, "trial": trials, "place": log.name})

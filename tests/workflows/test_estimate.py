@@ -1,0 +1,80 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from tests.readers.logs import inspect_log, inspect_sample, lm_eval_log, quiz
+from tinyops.errors import InputError
+from tinyops.procedures.fit import fit_bank
+from tinyops.protocols.catalog import load_protocol
+from tinyops.workflows.estimate import estimate
+
+ITEMS = quiz(40)
+DOCUMENTS = [item.fields for item in ITEMS]
+SCORES = [1] * 30 + [0] * 10
+
+
+@pytest.fixture(scope="module")
+def bank():
+    rng = np.random.default_rng(0)
+    right = rng.logistic(size=(12, 40)) < np.add.outer(np.linspace(-2, 2, 12), np.linspace(2, -2, 40))
+    responses = pd.DataFrame(right, [f"m{n}" for n in range(12)], [item.item_id for item in ITEMS])
+    items = pd.DataFrame([{"item_id": item.item_id, "scenario": "quiz"} | item.fields for item in ITEMS])
+    return fit_bank(responses, items, anchors=10, protocol="arc_challenge", shots=0)
+
+
+def test_a_mapping_a_frame_and_a_log_agree(bank, tmp_path):
+    answers = {item.item_id: score for item, score in zip(ITEMS, SCORES, strict=True)}
+    log = lm_eval_log(tmp_path, DOCUMENTS[::-1], acc=[0] * 40, acc_norm=SCORES[::-1])
+    wide = pd.DataFrame([answers | {"model": "new"}, dict.fromkeys(answers, 0) | {"model": "old"}])
+    results = [estimate(bank, source) for source in (answers, pd.Series(answers), log, tmp_path)]
+    for result in (*results, estimate(bank, wide, model="new")):
+        assert result["quiz"].score == pytest.approx(0.75)
+        assert "other_protocol" not in result["quiz"].flags
+
+
+def test_fewer_answers_give_a_wider_interval_and_an_empty_one_is_not_wrong(bank):
+    def found(every):
+        return estimate(bank, {f"quiz_{n}": None if n % every else SCORES[n] for n in range(40)})["quiz"]
+
+    assert (found(2).asked, found(8).asked) == (20, 5)
+    assert found(2).high - found(2).low < found(8).high - found(8).low
+    assert found(2).low < 0.75 < found(2).high
+
+
+@pytest.mark.parametrize(
+    ("answers", "message"),
+    [({"quiz_0": 1, "nope": 1}, "'nope' is not one of the items"), ({"quiz_0": 2}, "holds '2'"), ({}, "no scores")],
+)
+def test_bad_answers_are_refused(bank, answers, message):
+    with pytest.raises(InputError, match=message):
+        estimate(bank, answers)
+
+
+def test_a_log_by_another_protocol_is_flagged(bank, tmp_path):
+    both = lm_eval_log(tmp_path / "a", DOCUMENTS, acc=SCORES, acc_norm=[0] * 40)
+    with_shots = lm_eval_log(tmp_path / "b", DOCUMENTS, shots=5, acc_norm=SCORES)
+    written = lm_eval_log(tmp_path / "c", DOCUMENTS, exact_match=SCORES)
+    for result in (estimate(bank, both, metric="acc"), estimate(bank, with_shots), estimate(bank, written)):
+        assert result["quiz"].score == pytest.approx(0.75)
+        assert "other_protocol" in result["quiz"].flags
+
+
+def test_metrics_are_listed_unless_the_bank_settles_which(bank, tmp_path):
+    metrics = {"exact_match,flexible-extract": [1] * 40, "exact_match,strict-match": SCORES}
+    log = lm_eval_log(tmp_path, DOCUMENTS, shots=5, **metrics)
+    assert estimate(replace(bank, protocols={"quiz": load_protocol("gsm8k")}), log).mean.score == pytest.approx(0.75)
+    with pytest.raises(InputError, match="'exact_match,flexible-extract', 'exact_match,strict-match'"):
+        estimate(replace(bank, protocols={}), log)
+
+
+def test_the_command_gives_bayes_at_n_for_epochs(bank, tmp_path, cli):
+    samples = [inspect_sample(n, f"quiz {n}?", value, e) for n in range(40) for e, value in enumerate("CCCI", start=1)]
+    bank.save(tmp_path / "bank")
+    arguments = "estimate", inspect_log(tmp_path / "log.json", samples), "--bank", tmp_path / "bank"
+    data = json.loads(cli(*arguments, "--json").stdout)
+    assert data["scenarios"]["quiz"]["score"] == pytest.approx(0.75)
+    assert data["samples"]["quiz"]["bayes"]["mean"] == pytest.approx((3 + 1) / (4 + 2))
+    assert "66.7 ±" in cli(*arguments).stdout
