@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from itertools import zip_longest
+from itertools import count, zip_longest
 from typing import Any
 
 import numpy as np
@@ -69,6 +69,12 @@ def measure_sampled(
             return result, found
         for scenario in wide:
             wanted[scenario] += 1
+
+
+def fresh_trials(ask_for_trial: AskForTrial) -> Ask:
+    """An `ask` of which every call is a new trial."""
+    numbers = count()
+    return lambda ids: ask_for_trial(next(numbers))(ids)
 
 
 def averages(trials: Trials) -> dict[str, float]:

@@ -1,0 +1,54 @@
+"""What a gate found."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Literal
+
+from tinyops.procedures.policy import MEAN, Rule
+
+Outcome = Literal["pass", "fail", "inconclusive"]
+
+
+@dataclass(frozen=True)
+class Check:
+    """The evidence on one rule. Its numbers are of the candidate's score for a floor, else of candidate − champion."""
+
+    rule: Rule
+    outcome: Outcome | Literal["skipped"]
+    estimate: float | None = None
+    low: float | None = None
+    high: float | None = None
+    asked: int = 0
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    checks: tuple[Check, ...]
+    asked: int
+    """How many answers the candidate gave."""
+    gained: tuple[str, ...]
+    """Ids of the asked items on which the candidate scored higher than the champion."""
+    lost: tuple[str, ...]
+    alpha: float
+    seed: int
+
+    @property
+    def outcome(self) -> Outcome:
+        outcomes = {check.outcome for check in self.checks if check.rule.blocking}
+        return "fail" if "fail" in outcomes else "inconclusive" if "inconclusive" in outcomes else "pass"
+
+    def doubting(self, notes: Mapping[str, str]) -> "Verdict":
+        """The verdict if the answers of some scenarios cannot be trusted, each for the reason in `notes`."""
+
+        def doubt(check: Check) -> Check:
+            reasons = [note for scenario, note in notes.items() if check.rule.scenario in (scenario, MEAN)]
+            if not reasons or check.outcome == "skipped":
+                return check
+            return replace(check, outcome="inconclusive", note="; ".join(reasons))
+
+        return replace(self, checks=tuple(map(doubt, self.checks)))
+
+    def to_dict(self) -> dict[str, Any]:
+        checks = [vars(check) | {"rule": check.rule.model_dump(exclude_none=True)} for check in self.checks]
+        return {"outcome": self.outcome} | asdict(self) | {"checks": checks}

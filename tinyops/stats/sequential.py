@@ -1,0 +1,171 @@
+"""An anytime-valid test of a weighted total, by betting (Waudby-Smith and Ramdas, arXiv 2010.09686).
+
+Each item drawn gives an unbiased estimate of the total: what is known, plus what is expected of the rest, plus the
+item's surprise over its chance of being drawn. Bets on these estimates cannot be expected to gain unless the total is
+beyond the threshold, so by Ville's inequality they multiply their stake by 1/α with a chance of α at most. The
+forecast sets chances and bets before each draw: a bad one costs items, and never validity.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+EFFECTS = np.array([0.015, 0.06, 0.16])
+"""The distances from the threshold that are bet on, in standard deviations of one draw."""
+STAKES = np.array([0.02, 0.05, 0.93])
+"""Each one's share of the first stake."""
+MOST_AT_RISK = 0.9
+LEAST_CHANCE = 0.75
+"""Relative to its weight. An item that is rarely drawn can surprise greatly, which keeps all bets small."""
+FORECAST_WORTH = 1.2
+"""The squared surprise that the forecast's variance counts as, against the observed one: about 8 draws."""
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """What is expected of each item's value, as (items,)."""
+
+    mean: np.ndarray
+    variance: np.ndarray
+
+
+class _Draws(NamedTuple):
+    """What is bet on, as (draws,)."""
+
+    estimate: np.ndarray
+    worst: np.ndarray
+    """The least that the estimate could have been."""
+    variance: np.ndarray
+    spread: np.ndarray
+    """The standard deviation that a draw would have if no item were known yet."""
+
+
+class _LowerBound:
+    """Evidence that a total is above any given threshold. An upper bound is the lower bound of its negative."""
+
+    def __init__(self, certain: float) -> None:
+        self.certain = certain
+        """The least that the total can be."""
+        self.draws = _Draws(*np.empty((4, 0)))
+
+    def wealth(self, threshold: float) -> np.ndarray:
+        """At the start, and after each draw."""
+        estimate, worst, variance, spread = self.draws
+        distances = EFFECTS[:, None] * spread
+        bets = np.minimum(distances / (variance + distances**2), MOST_AT_RISK / np.maximum(threshold - worst, 1e-9))
+        growth = np.log1p(bets * (estimate - threshold)).cumsum(axis=1)
+        return np.append(1, STAKES @ np.exp(np.clip(growth, -100, 100)))
+
+    def exceeds(self, threshold: float, alpha: float) -> bool:
+        return bool(self.certain > threshold or self.wealth(threshold).max() >= 1 / alpha)
+
+    def value(self, alpha: float, highest: float) -> float:
+        """The largest threshold that the total is shown to exceed."""
+        low, high = self.certain, highest
+        while high - low > 1e-5:
+            middle = (low + high) / 2
+            low, high = (middle, high) if self.exceeds(middle, alpha) else (low, middle)
+        return low
+
+
+class TotalTest:
+    """Whether Σ weights × values is above or below `threshold`. `alphas` bound the chance of wrongly finding each.
+
+    `limits` is (2, items): the least and the most that each value can be. An item that is `sampled` has a new value
+    every time, and counts by its expectation. The others are drawn once.
+    """
+
+    def __init__(
+        self,
+        weights: np.ndarray,
+        limits: np.ndarray,
+        sampled: np.ndarray,
+        threshold: float,
+        alphas: tuple[float, float],
+    ) -> None:
+        self._weights, self._limits, self._sampled = weights, limits, sampled
+        self._threshold, self._alphas = threshold, alphas
+        self._above, self._below = _LowerBound(weights @ limits[0]), _LowerBound(-weights @ limits[1])
+        self._surprise = self._forecast_surprise = FORECAST_WORTH
+        self.open = weights > 0
+        """The items that can still be drawn."""
+
+    def chances(self, forecast: Forecast) -> np.ndarray:
+        """The best chances to draw by: higher where an item weighs more, and where its value is less certain."""
+        weights, spreads = self._weights * self.open, np.sqrt(forecast.variance)
+        reach = np.abs(self._limits - forecast.mean).max(axis=0)
+        least = LEAST_CHANCE * reach / np.average(reach, weights=weights)
+        chances = weights * np.maximum(spreads / np.average(spreads, weights=weights), least)
+        return chances / chances.sum()
+
+    def safe_batch(self) -> int:
+        """A number of draws that is unlikely to settle the test before its last."""
+        wealths = self._above.wealth(self._threshold)[-1], self._below.wealth(-self._threshold)[-1]
+        to_go = -np.log(np.multiply(wealths, self._alphas).max())
+        return int((to_go / EFFECTS.max()) ** 2 / 5)
+
+    def observe(self, drawn: np.ndarray, chances: np.ndarray, forecast: Forecast, values: np.ndarray) -> None:
+        """Take a batch of items, in the order of their drawing by `chances`.
+
+        `values` is (2, drawn): the least and the most that each can be, which differ if an answer is missing.
+        """
+        mine = self.open[drawn]
+        drawn, values = drawn[mine], values[:, mine]
+        if len(drawn) and chances[self.open].all():
+            self._bet(drawn, chances, forecast, values)
+        settled = self._weights[drawn] * ~self._sampled[drawn]
+        self._above.certain += settled @ (values[0] - self._limits[0, drawn])
+        self._below.certain += settled @ (self._limits[1, drawn] - values[1])
+        self.open[drawn] = self._sampled[drawn]
+
+    def side(self) -> int:
+        """1 if the total is shown to be above the threshold, −1 if below, else 0."""
+        above, below, threshold = self._above, self._below, self._threshold
+        if above.certain <= threshold and below.exceeds(-threshold, self._alphas[1]):
+            return -1
+        return int(above.exceeds(threshold, self._alphas[0]))
+
+    def summary(self) -> tuple[float | None, float, float]:
+        """An estimate, and the least and most that the draws leave plausible."""
+        above, below = self._above, self._below
+        ends = above.value(self._alphas[0], -below.certain), -below.value(self._alphas[1], -above.certain)
+        low, high = sorted(map(float, ends))
+        if not self.open.any():
+            return (low + high) / 2, low, high
+        if not len(above.draws.estimate):
+            return None, low, high
+        precision = above.draws.spread**2 / above.draws.variance
+        estimate = np.average(above.draws.estimate - below.draws.estimate, weights=precision) / 2
+        return float(np.clip(estimate, low, high)), low, high
+
+    def _bet(self, drawn: np.ndarray, chances: np.ndarray, forecast: Forecast, values: np.ndarray) -> None:
+        def so_far(changes: np.ndarray) -> np.ndarray:
+            return np.append(0, changes[:-1].cumsum())
+
+        rest, once, weights = self.open, ~self._sampled[drawn], self._weights
+        leverage = np.divide(weights, chances, out=np.zeros(len(weights)), where=rest)
+        chance_left = chances[rest].sum() - so_far(chances[drawn] * once)
+
+        surprises, expected = (values.mean(axis=0) - forecast.mean[drawn]) ** 2, forecast.variance[drawn]
+        scale = (self._surprise + so_far(surprises)) / (self._forecast_surprise + so_far(expected))
+        self._surprise += surprises.sum()
+        self._forecast_surprise += expected.sum()
+        shares = weights * leverage * forecast.variance
+        variance = scale * chance_left * (shares.sum() - so_far(shares[drawn] * once))
+        spread = np.sqrt(scale) * (weights @ np.sqrt(forecast.variance))
+
+        for bound, sign, seen, limit in zip((self._above, self._below), (1, -1), values, self._limits, strict=True):
+            room, surprise = sign * (forecast.mean - limit), sign * (seen - forecast.mean[drawn])
+            centre = bound.certain + weights[rest] @ room[rest] + so_far(weights[drawn] * surprise * once)
+            estimate = centre + chance_left * leverage[drawn] * surprise
+            worst = centre - chance_left * (leverage * room).max()
+            bound.draws = _Draws(*np.hstack([bound.draws, [estimate, worst, variance, spread]]))
+
+
+def draw(chances: np.ndarray, sampled: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Up to `count` items, each drawn by `chances` from those that are left. Only `sampled` items come again."""
+    drawn = rng.choice(len(chances), 4 * count, p=chances)
+    kept = sampled[drawn]
+    kept[np.unique(drawn, return_index=True)[1]] = True
+    return drawn[kept][:count]
