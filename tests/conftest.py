@@ -72,6 +72,15 @@ def run_id():
     return store.client.create_run(store.experiment_id("training")).info.run_id
 
 
+@pytest.fixture(scope="session")
+def tiny_bank(tmp_path_factory):
+    """The folder of a bank with text, which the tiny models can be asked."""
+    from tests.banks import fit_tiny_bank
+
+    fit_tiny_bank().save(folder := tmp_path_factory.mktemp("banks") / "tiny")
+    return folder
+
+
 @pytest.fixture
 def cli(request, monkeypatch):
     """Runs a command in this process, on the shared workers. The result has `exit_code`, `stdout` and `stderr`."""

@@ -19,15 +19,19 @@ if TYPE_CHECKING:
 # Loaded on first use, so that `import tinyops` costs a training script nothing.
 _MODULES = {
     "TinyopsError": "errors",
+    "Scorer": "integrations.scorer",
     "bayes_at_n": "stats.bayes",
-    "estimate": "procedures.measure",
+    "estimate": "workflows.estimate",
     "evaluate": "workflows.evaluate",
     "fit_bank": "procedures.fit",
     "load_bank": "workflows.banks",
+    "load_protocol": "protocols.catalog",
     "measure": "procedures.measure",
     "pass_at_k": "stats.bayes",
     "rank_with_ties": "stats.bayes",
     "read_responses": "readers.responses",
+    "read_trials": "readers.responses",
+    "register_grader": "protocols.graders",
 }
 __all__ = list(_MODULES)
 

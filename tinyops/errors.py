@@ -35,6 +35,10 @@ class TrackingError(TinyopsError, RuntimeError):
     """MLflow refused a request."""
 
 
+class GradingError(TinyopsError, RuntimeError):
+    """A grader or judge gave no score."""
+
+
 class EndpointError(TinyopsError, RuntimeError):
     """A server refused a request, or its reply makes no sense."""
 

@@ -51,3 +51,5 @@ class Answer:
     unparsed: bool | None = None
     category: str | None = None
     """The rubric's category, where a grader or judge names one."""
+    failure: str | None = None
+    """Why the score is NaN."""

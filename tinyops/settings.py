@@ -62,6 +62,11 @@ class Settings(BaseSettings):
     audit: NonNegativeInt = 0
     seed: NonNegativeInt = 0
 
+    def as_variables(self) -> dict[str, str]:
+        """What the user has set, as the environment of another tinyops process."""
+        chosen = self.model_dump(mode="json", include=self.model_fields_set, exclude_none=True)
+        return {f"TINYOPS_{name.upper()}": str(value) for name, value in chosen.items()}
+
     @property
     def submits_jobs(self) -> bool:
         """Whether `ray_address` is that of the Jobs API, not of the cluster itself."""

@@ -38,6 +38,10 @@ class Answerer:
         self._loaded: tuple[str, object] | None = None
         self._seconds: dict[str, float] = defaultdict(float)
 
+    @property
+    def description(self) -> str:
+        return " ".join(filter(None, (self._settings.engine, self._engine_version, "in", self._settings.dtype)))
+
     def open(self, checkpoint: Checkpoint) -> tuple[Origin, Change]:
         self._checkpoint = checkpoint
         lasting = self._settings.cache and self._settings.engine != "served"  # a server's weights may change unseen

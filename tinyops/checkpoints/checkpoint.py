@@ -12,6 +12,7 @@ import xxhash
 from tinyops.checkpoints.files import ADAPTER_CONFIG, CONFIG, read_json, tensor_shapes, weight_files
 from tinyops.errors import CheckpointError
 
+TRAINER_STATE = "trainer_state.json"
 _STEP_IN_NAME = re.compile(r"(?:checkpoint|ckpt|step|iter(?:ation)?)s?[-_=]?(\d+)(?:[-_.]|$)|^(\d+)$", re.IGNORECASE)
 _TOKENIZER_PARTS = ("*token*.json", "*.model", "vocab.json", "merges.txt", "tekken.json", "chat_template.*")
 _INCIDENTAL_SETTINGS = {"transformers_version", "_name_or_path", "use_cache"}
@@ -66,8 +67,8 @@ def describe_served(name: str, folder: Path, url: str) -> Checkpoint:
 
 
 def read_step(folder: Path, name: str) -> int | None:
-    """The training step, from the trainer's state or else the last parts of the name."""
-    if (state := folder / "trainer_state.json").is_file() and type(step := read_json(state).get("global_step")) is int:
+    """The training step, from the trainer's state or else the last part of the name."""
+    if (state := folder / TRAINER_STATE).is_file() and type(step := read_json(state).get("global_step")) is int:
         return step
     return step_in_name(name)
 

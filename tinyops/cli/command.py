@@ -16,6 +16,8 @@ from tinyops.cli.options import COMMON
 from tinyops.errors import TinyopsError
 from tinyops.privacy import set_defaults
 
+RESULT_MARK = "result| "
+"""A job has one log, in which this tells its result from its progress."""
 _LIBRARY_MANNERS = {
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",  # its default waits four minutes for a server that is down
     "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "1",
@@ -99,15 +101,17 @@ def _print(output: Output, as_json: bool) -> None:
     from rich.console import Console
 
     from tinyops.progress import printable
+    from tinyops.settings import SUBMITTER_VARIABLE
 
-    if as_json:
-        print(json.dumps(output.data, indent=1))
-        return
     console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = 200
-    for part in output.shown:
-        if isinstance(part, str):
-            console.print(printable(part), soft_wrap=True)
-        else:
-            console.print(part)
+    with console.capture() as captured:
+        for part in [json.dumps(output.data, indent=1)] if as_json else output.shown:
+            if isinstance(part, str):
+                console.print(printable(part), soft_wrap=True)
+            else:
+                console.print(part)
+    mark = RESULT_MARK if os.getenv(SUBMITTER_VARIABLE) else ""
+    for line in captured.get().splitlines():
+        print(mark + line.rstrip())

@@ -41,8 +41,8 @@ class Actor:
 
         return str(ray.get_runtime_context().get_node_id())
 
-    def warm_up(self) -> None:
-        _ = self._answerer
+    def describe_engine(self) -> str:
+        return self._answerer.description
 
     def open(self, source: Source, callers_folder: Path) -> tuple[Origin, Change, str]:
         """Also says what it takes to run the checkpoint, and its architecture."""

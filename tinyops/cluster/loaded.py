@@ -14,7 +14,7 @@ class LoadedCheckpoint:
     """Several may share one worker, which then switches between their weights."""
 
     def __init__(self, worker: Worker, source: Source, settings: Settings) -> None:
-        self._worker, self._source, self._grading = worker, source, Grading(settings)
+        self._worker, self._source, self.grading = worker, source, Grading(settings)
         self.origin = worker.open(source)
 
     def asker(
@@ -29,7 +29,7 @@ class LoadedCheckpoint:
         def ask(item_ids: Sequence[str]) -> list[float]:
             if prompts := [prompt_for(item) for item in dict.fromkeys(item_ids) if (item, trial) not in answers]:
                 given = self._worker.answer(self._source, prompts, trial, advance)
-                answers.update(((answer.item_id, trial), answer) for answer in self._grading.grade(prompts, given))
+                answers.update(((answer.item_id, trial), answer) for answer in self.grading.grade(prompts, given))
             return [answers[item, trial].score for item in item_ids]
 
         return ask

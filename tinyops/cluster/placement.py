@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from pathlib import Path
 
 from tinyops.cluster.runtime import is_private
 from tinyops.errors import ClusterError
@@ -48,3 +49,24 @@ def plan_placement(settings: Settings) -> Placement:
 def _times(gpus: float, present: float) -> float:
     """How many workers a node has room for. A fraction never spans two GPUs."""
     return present // gpus if gpus >= 1 else present * int(1 / gpus + 1e-9)
+
+
+def describe_cluster() -> str:
+    import ray
+
+    nodes, total = sum(node["Alive"] for node in ray.nodes()), ray.cluster_resources()
+    place = "on this machine" if is_private() else f"with {nodes} nodes"
+    return f"Ray {place}, {total.get('CPU', 0):g} CPUs and {total.get('GPU', 0):g} GPUs"
+
+
+def nodes_without(folder: Path, settings: Settings) -> list[str]:
+    """The addresses of the nodes that could hold a worker but do not have `folder`."""
+    import ray
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    needed = "GPU" if plan_placement(settings).gpus else "CPU"
+    nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get(needed)]
+    look = ray.remote(num_cpus=0)(lambda: folder.is_dir())
+    places = (NodeAffinitySchedulingStrategy(node["NodeID"], soft=False) for node in nodes)
+    seen = ray.get([look.options(scheduling_strategy=place).remote() for place in places])
+    return [node["NodeManagerAddress"] for node, sees in zip(nodes, seen, strict=True) if not sees]

@@ -51,7 +51,10 @@ class Worker:
             options = {"num_gpus": place.gpus, "num_cpus": place.cpus, "runtime_env": {"env_vars": environment}}
             self._actor = _RemoteActor.options(**options).remote(self._settings, place.gpus, place.threads)
             self._placed = self._actor.placed.remote()
-            self._actor.warm_up.remote()
+            self._actor.describe_engine.remote()
+
+    def describe_engine(self) -> str:
+        return self._persist(None, lambda: str(ray.get(self._actor.describe_engine.remote())))
 
     def open(self, source: Source) -> Origin:
         return self._persist(source, lambda: self._origins[source.name])
@@ -90,9 +93,13 @@ class Worker:
         if actor is not None and ray.is_initialized():
             ray.kill(actor)
 
-    def _persist(self, source: Source, work: Callable[[], Value], attempts: int = ATTEMPTS) -> Value:
+    def _persist(self, source: Source | None, work: Callable[[], Value], attempts: int = ATTEMPTS) -> Value:
+        subject = source.name if source else "starting"
         try:
-            self._switch_to(source)
+            self.start()
+            self._wait_for_a_place()
+            if source:
+                self._switch_to(source)
             return work()
         except RayTaskError as error:
             cause = error.cause
@@ -100,15 +107,15 @@ class Worker:
                 self._end_process()  # an engine that has failed may be in any state
             if isinstance(cause, TinyopsError):
                 raise cause from None
-            raise EngineError(f"The worker failed on {source.name}: {first_line(cause)}. Check its log.") from error
+            raise EngineError(f"The worker failed on {subject}: {first_line(cause)}. Check its log.") from error
         except (RayActorError, ObjectLostError, OutOfMemoryError) as error:
             self._end_process()
             if attempts == 1 or self._closed:
                 raise ClusterError(
-                    f"{ATTEMPTS} workers died on {source.name} ({first_line(error)}). Check that the model fits in "
+                    f"{ATTEMPTS} workers died on {subject} ({first_line(error)}). Check that the model fits in "
                     "memory, and that every node has tinyops installed."
                 ) from error
-            log.warning("A worker died on %s. Trying another.", source.name)
+            log.warning("A worker died on %s. Trying another.", subject)
             return self._persist(source, work, attempts - 1)
 
     def _switch_to(self, source: Source) -> None:
@@ -133,7 +140,7 @@ class Worker:
 
     def _open(self, source: Source) -> tuple[Change, tuple[str, str]]:
         self.start()
-        node = self._node = self._node or self._wait_for_a_place()
+        node = self._wait_for_a_place()
         origin, change, architecture = ray.get(self._actor.open.remote(source, Path.cwd()))
         if self._origins.setdefault(source.name, origin) != origin:
             raise CheckpointError(f"{source.name} changed while it was being evaluated. Evaluate it again.")
@@ -141,7 +148,8 @@ class Worker:
 
     def _wait_for_a_place(self) -> str:
         try:
-            return str(ray.get(self._placed, timeout=self._settings.placement_seconds))
+            self._node = self._node or str(ray.get(self._placed, timeout=self._settings.placement_seconds))
+            return self._node
         except GetTimeoutError:
             self._end_process()
             raise ClusterError(

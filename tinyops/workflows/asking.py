@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tinyops.answering.grading import Grading
 from tinyops.bank.bank import Bank
 from tinyops.errors import BankError, InputError
 from tinyops.procedures.fit import bank_without_reference
@@ -78,6 +79,7 @@ class BankChoice:
         if self.chat:
             bank = bank.under({name: one.model_copy(update={"chat": True}) for name, one in bank.protocols.items()})
         askable = AskableBank(bank, ref)
+        Grading(services.settings).prepare(bank.protocols.values())
         if run_log:
             run_log.check_bank(askable.identity, pinned)
         return askable

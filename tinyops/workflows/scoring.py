@@ -67,7 +67,7 @@ class Scoring:
         result = flagged(result, diagnostics)
         samples = {name: samples[name] for name in self._sampled_scenarios()} if effort.samples > 1 else {}
         post = partial(self._post, run_id, step, checkpoint.origin, stamp)
-        post("estimate", result, estimate_metrics(result, diagnostics), estimated)
+        post("estimate", result, estimate_metrics(result, diagnostics) | checkpoint.grading.counts, estimated)
         if samples:
             post("samples", result, sample_metrics(samples), estimated)
         if full:

@@ -1,0 +1,92 @@
+import json
+import shutil
+
+import pytest
+import torch
+
+from tests.models import save_adapter, save_tiny, tiny_model, tiny_tokenizer
+from tinyops.checkpoints.checkpoint import step_in_name
+from tinyops.checkpoints.locate import is_hub_name, open_checkpoint
+from tinyops.errors import CheckpointError
+from tinyops.settings import load_settings
+
+
+def opened(folder, **settings):
+    return open_checkpoint(str(folder), load_settings(**settings))
+
+
+@pytest.mark.parametrize(
+    ("name", "step"),
+    [
+        ("out/checkpoint-500/", 500),
+        ("global_step_12", 12),
+        ("iter_0002000", 2000),
+        ("epoch=1-step=40.ckpt", 40),
+        ("EleutherAI/pythia-70m@step3000", 3000),
+        ("run/300", 300),
+        ("models:/chat/3", None),
+        ("step-7/final", None),
+        ("Llama-3-8B", None),
+    ],
+)
+def test_steps_in_names(name, step):
+    assert step_in_name(name) == step
+
+
+def test_the_trainers_state_outranks_the_name(tmp_path):
+    (save_tiny(tmp_path / "checkpoint-2") / "trainer_state.json").write_text('{"global_step": 800}')
+    assert opened(tmp_path / "checkpoint-2").step == 800
+
+
+def test_the_fingerprint_follows_weights_and_not_the_place(tmp_path):
+    first, other = opened(save_tiny(tmp_path / "a")), opened(save_tiny(tmp_path / "b", seed=1))
+    wider = opened(save_tiny(tmp_path / "c", hidden_size=32))
+    assert opened(shutil.copytree(tmp_path / "a", tmp_path / "copy")).fingerprint == first.fingerprint
+    assert first.fingerprint != other.fingerprint
+    assert first.architecture == other.architecture != wider.architecture
+
+
+def test_an_adapter_takes_its_bases_tokenizer_and_fingerprint(tmp_path):
+    save_adapter(tmp_path / "adapter", base := save_tiny(tmp_path / "base"))
+    before = opened(tmp_path / "adapter")
+    save_tiny(base, seed=1)
+    assert before.tokenizer == base
+    assert opened(tmp_path / "adapter").fingerprint != before.fingerprint
+    with pytest.raises(CheckpointError, match="overwritten"):
+        before.check_unchanged()
+
+
+def test_a_checkpoint_without_a_tokenizer_takes_the_configured_one(tmp_path):
+    tiny_model().save_pretrained(tmp_path / "model")
+    tiny_tokenizer().save_pretrained(tmp_path / "words")
+    assert opened(tmp_path / "model", tokenizer=str(tmp_path / "words")).tokenizer == tmp_path / "words"
+
+
+def test_pickled_weights_need_permission(tmp_path):
+    (save_tiny(tmp_path) / "model.safetensors").unlink()
+    torch.save(tiny_model().state_dict(), tmp_path / "pytorch_model.bin")
+    with pytest.raises(CheckpointError, match="allow_pickle"):
+        opened(tmp_path)
+    assert opened(tmp_path, allow_pickle=True).folder == tmp_path
+
+
+@pytest.mark.parametrize(
+    ("file", "remedy"),
+    [
+        ("global_step5/mp_rank_00_model_states.pt", "zero_to_fp32.py"),
+        ("pytorch_model_fsdp_0/__0_0.distcp", "accelerate merge-weights"),
+        ("last.ckpt", "load_from_checkpoint"),
+    ],
+)
+def test_other_formats_are_refused_with_the_command_that_converts_them(tmp_path, file, remedy):
+    (tmp_path / file).parent.mkdir(exist_ok=True)
+    (tmp_path / file).touch()
+    (tmp_path / "config.json").write_text(json.dumps({}))
+    with pytest.raises(CheckpointError, match=remedy):
+        opened(tmp_path)
+
+
+def test_a_mistyped_path_is_not_sent_to_the_hub(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "out").mkdir()
+    assert [is_hub_name(ref) for ref in ("out/secret-9", "./x", "/a/b", "org/model")] == [False, False, False, True]

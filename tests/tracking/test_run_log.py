@@ -1,0 +1,77 @@
+"""One point per step, whoever delivers and wherever they are interrupted."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.banks import points
+from tinyops.errors import BankError, TrackingError
+from tinyops.records import Answer, Origin
+from tinyops.tracking.record import RECORD, Record, read_record, write_record
+
+ANSWERS = [
+    Answer("007", "quiz", 1.0, "=cmd|<b>", "é\x00", log_likelihoods=(-1.5, -2.0)),
+    Answer("x", "quiz", 0.0, "", ""),
+]
+
+
+def record(run_id, step=1, weights="a", score=0.5, digest="d", **more):
+    bank = {"ref": "quiz/1", "digest": digest, "protocols": "p"}
+    metrics = {"mean/gp_irt": score, "mean/low": float("nan"), "estimate_answers": 2}
+    origin = Origin("checkpoint", weights, "transformers", "float32")
+    return Record(run_id, "tinyops", "estimate", step, origin, bank, {"scenarios": {}}, metrics, **more)
+
+
+def written(folder, one):
+    folder.mkdir()
+    write_record(folder, one, ANSWERS)
+    return folder
+
+
+def test_answers_come_back_as_they_were(services, run_id, tmp_path):
+    log = services.run_log(run_id)
+    log.deliver(written(tmp_path / "r", record(run_id)))
+    assert log.answers(log.records()[0]) == ANSWERS
+    assert "tinyops/mean/low" not in services.store.run(run_id).data.metrics
+
+
+def test_rivals_for_a_step_log_one_point(services, run_id, tmp_path):
+    folders = [written(tmp_path / str(n), record(run_id, score=n / 10, time=1000 + n)) for n in range(6)]
+    with ThreadPoolExecutor(6) as threads:
+        list(threads.map(services.run_log(run_id).deliver, folders))
+    (winner,) = services.run_log(run_id).records()
+    assert points(services, run_id) == [(1, winner.metrics["mean/gp_irt"])]
+
+
+def test_a_claim_whose_writer_died_is_finished_by_the_next(services, run_id, tmp_path):
+    client, lost = services.store.client, record(run_id, score=0.25)
+    client.log_artifacts(run_id, str(written(tmp_path / "r", lost)), lost.artifact_path)
+    claim = {"fingerprint": "a", "stamp": "", "time": lost.time, "path": lost.artifact_path}
+    client.log_param(run_id, "tinyops.estimate.1.0", json.dumps(claim))
+    for _ in range(2):
+        services.run_log(run_id).finish_interrupted()
+    assert points(services, run_id) == [(1, 0.25)]
+
+
+def test_a_score_clears_its_steps_failure(services, run_id, tmp_path):
+    log = services.run_log(run_id)
+    log.note_gap(1, "failed", "damaged")
+    log.deliver(written(tmp_path / "r", record(run_id)))
+    assert "tinyops.failed.1" not in services.store.run(run_id).data.tags
+
+
+def test_a_result_under_another_bank_is_set_aside_and_blocks_nothing(services, run_id):
+    for step, digest in enumerate("dxd"):
+        services.outbox.put(record(run_id, step, digest=digest, time=1000 + step), ANSWERS)
+    with pytest.raises(BankError, match="began with"):
+        services.outbox.send(run_id)
+    services.outbox.send_leftovers()
+    assert points(services, run_id) == [(0, 0.5), (2, 0.5)]
+
+
+def test_a_newer_format_is_refused(tmp_path):
+    path = written(tmp_path / "r", record("run")) / RECORD
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"tinyops_record_format": 99}))
+    with pytest.raises(TrackingError, match="format 99"):
+        read_record(path)

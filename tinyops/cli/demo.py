@@ -1,0 +1,44 @@
+import os
+import shlex
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from tinyops.cli.command import Output, command
+from tinyops.cli.tables import flag_notes, steps_table
+
+if TYPE_CHECKING:
+    from tinyops.workflows.services import Services
+
+
+@command()
+def demo(
+    services: "Services",
+    out: Annotated[Path, Option(help="Where its checkpoints and its own MLflow store go.")] = Path("tinyops-demo"),
+    model: Annotated[str | None, Option(help="The model to fine-tune. Default: SmolLM2-135M.")] = None,
+    full: Annotated[bool, Option("--full", help="Also ask every item, to see the true scores.")] = False,
+) -> Output:
+    """Fine-tune a small model, and score its checkpoints."""
+    os.environ.update(HF_HUB_DISABLE_PROGRESS_BARS="1", HF_HUB_VERBOSITY="error", TRANSFORMERS_VERBOSITY="error")
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")  # training shares the cores with Ray
+    from tinyops.workflows.demo.run import MODEL, train_and_score
+    from tinyops.workflows.services import Services
+
+    # Its own store and its own Ray, so that nothing of a trial lands on a team's servers.
+    own = {"tracking_uri": f"sqlite:///{out.absolute()}/mlflow.db", "ray_address": None, "experiment": "tinyops-demo"}
+    with Services(services.settings.model_copy(update=own)) as services:
+        evaluations = train_and_score(services, out, model or MODEL, full)
+        store, run_id = services.store, evaluations[0].run_id
+        page = f"http://127.0.0.1:5000/#/experiments/{store.experiment_id()}/runs/{run_id}/model-metrics"
+    mlflow = os.path.relpath(Path(sys.executable).with_name("mlflow"))
+    viewer = f"MLFLOW_DISABLE_TELEMETRY=true {shlex.join([mlflow, 'ui', '--backend-store-uri', store.uri])}"
+    shown = [
+        steps_table(evaluations),
+        *flag_notes(evaluations),
+        f"To see the curves beside the loss, run\n\n    {viewer}\n\nand open {page}",
+    ]
+    return Output(
+        {"run_id": run_id, "tracking_uri": store.uri, "scored": [one.summary() for one in evaluations]}, shown
+    )

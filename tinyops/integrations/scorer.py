@@ -1,0 +1,128 @@
+"""Scoring from inside a training script, which is never slowed or failed by it."""
+
+import contextlib
+import os
+import secrets
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from tinyops.checkpoints.holding import Holding
+from tinyops.checkpoints.listing import describe_saved
+from tinyops.errors import InputError, first_line
+from tinyops.progress import log
+from tinyops.settings import Settings, absolute_store, load_settings
+
+Devices = Sequence[int | str] | Literal["cpu"] | None
+# An engine that saw these would try to join the trainer's process group.
+_TRAINERS_VARIABLES = ("RANK", "LOCAL_", "WORLD_SIZE", "GROUP_", "ROLE_", "MASTER_", "TORCHELASTIC_", "ACCELERATE_")
+
+
+@contextlib.contextmanager
+def harmless(action: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        log.warning("tinyops could not %s: %s. Training goes on.", action, first_line(error))
+
+
+class Scorer:
+    """Hands checkpoints to a watcher in another process. It does nothing on ranks other than 0.
+
+    `devices` are GPUs outside the trainer's CUDA_VISIBLE_DEVICES, or "cpu". With a cluster (`ray_address`), or on a
+    machine without GPUs, none are needed. `settings` are those of `tinyops.settings.Settings`, and `config`.
+    """
+
+    def __init__(
+        self,
+        folder: str | Path,
+        bank: str | Path,
+        run_id: str | None = None,
+        *,
+        devices: Devices = None,
+        shots: int | None = None,
+        chat: bool = False,
+        **settings: Any,
+    ) -> None:
+        self._watcher: subprocess.Popen[bytes] | None = None
+        if int(os.getenv("RANK") or os.getenv("LOCAL_RANK") or 0):
+            return
+        with harmless("start, so no checkpoint will be scored"):
+            chosen, folder, owner = load_settings(**settings), Path(folder).absolute(), secrets.token_hex(8)
+            environment = _environment(chosen, devices)
+            folder.mkdir(parents=True, exist_ok=True)
+            self._holding = Holding(folder, owner, chosen.held_gb)
+            options = {"bank": bank, "run-id": run_id or _active_run(), "shots": shots, "owner": owner}
+            flags = [f"--{name}={value}" for name, value in options.items() if value is not None] + ["--chat"] * chat
+            self._watcher = subprocess.Popen(
+                [sys.executable, "-m", "tinyops", "watch", str(folder), *flags],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                env=environment,
+                start_new_session=True,  # it scores what it has even if the trainer is interrupted
+            )
+
+    @property
+    def active(self) -> bool:
+        return self._watcher is not None
+
+    def score(self, checkpoint: str | Path, step: int) -> None:
+        """Call it once the checkpoint is saved. It returns at once, and the checkpoint may then be deleted."""
+        if self._watcher:
+            with harmless(f"hand over {checkpoint}"):
+                if self._watcher.poll() is not None:
+                    raise InputError("its watcher has ended, for the reason printed earlier")
+                path = Path(checkpoint).absolute()
+                self._holding.hand_over(describe_saved(path, int(step), path.name))
+
+    def close(self, wait: bool = True) -> None:
+        """The watcher ends after the last score. Without `wait` it does so in the background."""
+        watcher, self._watcher = self._watcher, None
+        if watcher and watcher.stdin:
+            with contextlib.suppress(BrokenPipeError), watcher.stdin:
+                watcher.stdin.write(b"\n")
+            if wait:
+                watcher.wait()
+
+    def __enter__(self) -> "Scorer":
+        return self
+
+    def __exit__(self, fault: object, *_: object) -> None:
+        self.close(wait=fault is None)
+
+
+def _active_run() -> str | None:
+    mlflow = sys.modules.get("mlflow")
+    run = mlflow and mlflow.active_run()
+    return run.info.run_id if run else os.getenv("MLFLOW_RUN_ID")
+
+
+def _environment(settings: Settings, devices: Devices) -> dict[str, str]:
+    """Settings travel as variables, since a command line shows its secrets to every user."""
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(_TRAINERS_VARIABLES)}
+    environment = {"TINYOPS_LOG_LEVEL": "WARNING"} | environment | settings.as_variables() | {"TTY_COMPATIBLE": "0"}
+    if not settings.tracking_uri and (mlflow := sys.modules.get("mlflow")):
+        environment["TINYOPS_TRACKING_URI"] = absolute_store(mlflow.get_tracking_uri())
+    if settings.submits_jobs:
+        raise InputError("a callback joins the cluster itself, so give ray_address as HOST:6379 or ray://HOST:10001")
+    return environment | {"CUDA_VISIBLE_DEVICES": _spare_devices(settings, devices)}
+
+
+def _spare_devices(settings: Settings, devices: Devices) -> str:
+    if devices == "cpu" or settings.ray_address not in (None, "local"):
+        return ""
+    import torch
+
+    visible = os.getenv("CUDA_VISIBLE_DEVICES")
+    trainers = set(visible.replace(" ", "").split(",")) - {"", "-1"} if visible is not None else None
+    has_gpus = torch.cuda.is_available() if trainers is None else bool(trainers)
+    if not devices and has_gpus:
+        raise InputError(
+            'it has no GPU of its own. Give ray_address, or spare GPUs such as devices=[7], or devices="cpu"'
+        )
+    spare = [str(device) for device in devices or ()]
+    if has_gpus and (trainers is None or trainers.intersection(spare)):
+        raise InputError("the trainer can use the GPUs in `devices`. Leave them out of its CUDA_VISIBLE_DEVICES")
+    return ",".join(spare)

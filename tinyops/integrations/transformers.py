@@ -1,0 +1,34 @@
+"""A callback for the Hugging Face Trainer, and so for TRL."""
+
+from pathlib import Path
+from typing import Any
+
+from transformers import TrainerCallback
+
+from tinyops.integrations.scorer import Scorer
+
+
+class TinyopsCallback(TrainerCallback):
+    """Scores every checkpoint that the Trainer saves. `options` are those of `Scorer`."""
+
+    def __init__(self, bank: str | Path, *, wait: bool = True, **options: Any) -> None:
+        self._bank, self._wait, self._options = bank, wait, options
+        self._scorer: Scorer | None = None
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
+        if state.is_world_process_zero:
+            # A Trainer that was given no tokenizer saves none, and the model knows where it came from.
+            fallback = (
+                {}
+                if parts.get("processing_class")
+                else {"tokenizer": getattr(parts["model"], "name_or_path", None) or None}
+            )
+            self._scorer = Scorer(args.output_dir, self._bank, **fallback | self._options)
+
+    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if self._scorer:
+            self._scorer.score(Path(args.output_dir, f"checkpoint-{state.global_step}"), state.global_step)
+
+    def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if self._scorer:
+            self._scorer.close(self._wait)
