@@ -8,12 +8,14 @@ import xxhash
 from cachetools import LRUCache
 from transformers import AutoConfig, AutoTokenizer
 
+from tinyops.answering.chat import chat_text
 from tinyops.checkpoints.checkpoint import Checkpoint
 from tinyops.checkpoints.files import read_json
 from tinyops.engines.engine import ScoreRequest, Tokens, WriteRequest, common_length
 from tinyops.errors import CheckpointError, InputError
 from tinyops.protocols.generation import Generation
 from tinyops.protocols.prompts import Prompt
+from tinyops.protocols.thinking import USUAL_TAGS, left_open
 from tinyops.settings import Settings
 
 REMEMBERED_TOKENS = 4_000_000
@@ -98,7 +100,7 @@ class Encoder:
             tokens,
             min(scoring.max_tokens, self.context_length - len(tokens)),
             self._end_tokens,
-            scoring.stop,
+            () if self._may_think(prompt, scoring, text) else scoring.stop,  # a thought may hold a stop string
             scoring.temperature,
             scoring.top_p,
             xxhash.xxh32_intdigest(f"{seed}/{trial}/{prompt.item.item_id}".encode()) if scoring.temperature else 0,
@@ -134,14 +136,18 @@ class Encoder:
     def _text(self, prompt: Prompt, question: str) -> str:
         if not prompt.protocol.chat:
             return prompt.text(question)
-        if not self.tokenizer.chat_template:
-            raise CheckpointError(
-                f"Protocol {prompt.protocol.name!r} needs a chat template, and the checkpoint's tokenizer has none. "
-                "Use a protocol without `chat`, or save the tokenizer that it was trained with."
-            )
-        return str(
-            self.tokenizer.apply_chat_template(prompt.messages(question), add_generation_prompt=True, tokenize=False)
-        )
+        text = chat_text(self.tokenizer, prompt, question)
+        if prompt.options and (opened := left_open(text, USUAL_TAGS)):  # a choice is an answer, not a thought
+            return f"{text}\n{opened[1]}\n\n"
+        return text
+
+    def _may_think(self, prompt: Prompt, scoring: Generation, text: str) -> bool:
+        signs = text + (self._own_markup if prompt.protocol.chat else "")
+        return any(opening in signs for opening, _ in scoring.thinking)
+
+    @cached_property
+    def _own_markup(self) -> str:
+        return " ".join([str(self.tokenizer.chat_template), *self.tokenizer.get_added_vocab()])
 
     def _tokenise(self, texts: Sequence[str]) -> None:
         if new := list(dict.fromkeys(text for text in texts if text not in self._known)):

@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from tinyops.config import read_yaml, validating
 from tinyops.errors import InputError
@@ -22,9 +23,26 @@ def load_protocol(ref: ProtocolRef) -> Protocol:
     path = BUILT_IN.get(str(ref), Path(ref))
     if not path.is_file():
         raise InputError(f"No protocol {str(ref)!r}. Give a YAML file or one of: {', '.join(BUILT_IN)}.")
-    content = read_yaml(path)
     with validating(path):
-        return Protocol.model_validate({"name": path.stem} | content if isinstance(content, dict) else content)
+        return Protocol.model_validate({"name": path.stem} | _content(path))
+
+
+def _content(path: Path) -> dict[str, Any]:
+    """The file's keys, over those of the built-in protocol that it extends."""
+    content = read_yaml(path)
+    if not isinstance(content, dict):
+        raise InputError(f"{path} must hold `key: value` lines, with a prompt and a scoring.")
+    if (name := content.pop("extends", None)) is None:
+        return content
+    if str(name) not in BUILT_IN:
+        raise InputError(f"{path} extends {name!r}. Name one of: {', '.join(BUILT_IN)}.")
+    base = _content(BUILT_IN[name])
+    inherited, own = base["scoring"], content.get("scoring")
+    if isinstance(own, dict) and own.get("kind", inherited["kind"]) == inherited["kind"]:
+        if own.keys() & {"grader", "judge"}:
+            inherited.pop("compare", None)
+        content["scoring"] = inherited | own
+    return base | content
 
 
 def assign_protocols(

@@ -1,15 +1,20 @@
 """Scoring by what the model writes."""
 
 import re
-from decimal import Decimal, InvalidOperation
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveInt, StringConstraints
+from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveInt, StringConstraints, model_validator
 
 from tinyops.config import Frozen
 from tinyops.errors import InputError
-from tinyops.protocols.likelihood import Fields
-from tinyops.protocols.templates import Template, render
+from tinyops.protocols import extractors
+from tinyops.protocols.graders import Grader
+from tinyops.protocols.likelihood import Fields, choice_letters, right_index
+from tinyops.protocols.templates import Template, evaluate, render
+from tinyops.protocols.thinking import USUAL_TAGS
+
+Text = Annotated[str, StringConstraints(min_length=1)]
+_ANSWER = "{{ answer }}"
 
 
 def _check_pattern(pattern: str) -> str:
@@ -22,41 +27,98 @@ def _check_pattern(pattern: str) -> str:
     return pattern
 
 
+class Judge(Frozen):
+    """A model that grades. Its address and key are no part of a protocol, which may come from a stranger."""
+
+    model: Text
+    rubric: Template
+    pairwise: bool = False
+    """Whether the score is the probability of beating the target, instead of a category's."""
+    logprobs: bool = True
+    """False takes a pairwise verdict as certain, for a server that gives no probabilities."""
+    explain: bool = False
+    """Whether it gives a reason before its verdict."""
+    max_tokens: PositiveInt = 2048
+    temperature: NonNegativeFloat | None = 0.0
+    """None sends none, which some reasoning models demand."""
+
+
 class Generation(Frozen):
-    """Let the model write, extract the answer, and compare it with the target."""
+    """Let the model write, take the answer out, and grade it by comparison, by a grader or by a judge."""
 
     kind: Literal["generation"]
     max_tokens: PositiveInt = 256
-    stop: tuple[Annotated[str, StringConstraints(min_length=1)], ...] = ()
+    stop: tuple[Text, ...] = ()
     temperature: NonNegativeFloat = 0.0
     """0 is greedy."""
     top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
-    target: Template = "{{ answer }}"
+    target: Template = _ANSWER
+    """Where it is one expression whose value is a list, each member is right."""
     solution: Template | None = None
     """What follows the prompt in a shot, where that is more than the target."""
+    thinking: tuple[tuple[Text, Text], ...] = USUAL_TAGS
     pattern: Annotated[str, AfterValidator(_check_pattern)] = r"(?s)\S.*"
-    """Its first match, or that match's group, is the answer."""
-    compare: Literal["text", "number"] = "text"
+    """Its match, or that match's group, is the text that is graded."""
+    match: Literal["first", "last"] = "first"
+    compare: Literal["text", "words", "f1", "number", "letter", "math"] = "text"
+    grader: Grader | None = None
+    judge: Judge | None = None
+    categories: dict[Text, Annotated[float, Field(ge=0, le=1)]] = {}  # noqa: RUF012
+    """The score of each category that a grader or a judge may give."""
+
+    @model_validator(mode="after")
+    def _one_way_to_grade(self) -> Self:
+        if (self.compare != "text") + bool(self.grader) + bool(self.judge) > 1:
+            raise ValueError("give only one of compare, grader and judge")
+        by_rubric = self.judge and not self.judge.pairwise
+        if by_rubric and len(self.categories) < 2:
+            raise ValueError("a judge needs two or more categories, or pairwise: true")
+        if self.categories and not (by_rubric or self.grader):
+            raise ValueError("categories need a grader, or a judge that is not pairwise")
+        return self
 
     def solved(self, prompt: str, fields: Fields) -> tuple[str, str]:
-        return prompt, render(self.solution or self.target, fields)
+        return prompt, render(self.solution, fields) if self.solution else self._targets(fields)[0]
 
-    def expected(self, fields: Fields) -> str | Decimal:
-        target = render(self.target, fields)
-        value = self._read(target)
-        if value is None:
-            raise InputError(f"its target {target!r} is no {self.compare}")
-        return value
+    def expected(self, fields: Fields) -> tuple[str, ...]:
+        """The right answers. A grader needs none, and a rubric does without where the item has none."""
+        optional = self.judge and not self.judge.pairwise
+        if self.grader or (optional and (not self.target or (self.target == _ANSWER and "answer" not in fields))):
+            return ()
+        targets = self._targets(fields)
+        if self.judge and self.judge.pairwise and len(targets) > 1:
+            raise InputError("a pairwise judge needs one reference answer, and its target is a list")
+        for target in targets:
+            if not target.strip() or self.read_target(target) is None:
+                raise InputError(f"its target {target[:80]!r} does not suit `compare: {self.compare}`")
+        return targets
 
-    def extract(self, output: str) -> str | Decimal | None:
-        match = re.search(self.pattern, output)
-        return self._read(match[match.re.groups] or "") if match else None
+    def narrow(self, text: str) -> str | None:
+        """The part of the text that the pattern picks."""
+        matches = re.findall(self.pattern, text)
+        return matches[0 if self.match == "first" else -1].strip() if matches else None
 
-    def _read(self, text: str) -> str | Decimal | None:
-        if self.compare == "text":
-            return text.strip() or None
-        try:
-            number = Decimal(re.sub(r"[,$\s]", "", text).rstrip("."))
-        except InvalidOperation:
-            return None
-        return number if number.is_finite() else None
+    def read(self, text: str, fields: Fields) -> Any:
+        """The answer in the text, in the form in which it is compared, or None."""
+        if self.compare == "number":
+            return extractors.last_number(text)
+        if self.compare == "letter":
+            return extractors.letter(text, [str(choice) for choice in fields.get("choices", ())])
+        return (extractors.words(text) if self.compare in ("words", "f1") else text.strip()) or None
+
+    def read_target(self, target: str) -> Any:
+        return extractors.sole_number(target) if self.compare == "number" else self.read(target, {})
+
+    def _targets(self, fields: Fields) -> tuple[str, ...]:
+        value = evaluate(self.target, fields)
+        values = value if isinstance(value, list | tuple) else [value]
+        if not values or any(one is None or isinstance(one, dict | list) for one in values):
+            raise InputError("its target must be a text, a number or a list of them")
+        if self.compare == "letter" and "choices" in fields:
+            values = [_letter_of(one, fields) for one in values]
+        return tuple(map(str, values))
+
+
+def _letter_of(target: Any, fields: Fields) -> str:
+    letters = choice_letters(fields)
+    return target if target in letters else letters[right_index({**fields, "answer": target})]

@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from string import ascii_uppercase
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
+from pydantic import StringConstraints
 
 from tinyops.config import Frozen
 from tinyops.errors import InputError
@@ -38,6 +39,15 @@ class Likelihood(Frozen):
     def score(self, options: Sequence[Option], log_likelihoods: np.ndarray) -> float:
         return float(options[int(self.merits(options, log_likelihoods).argmax())].right)
 
+    def outcome(self, options: Sequence[Option], log_likelihoods: np.ndarray) -> dict[str, Any]:
+        """The fields of an `Answer` that follow from the log-likelihoods."""
+        right = log_likelihoods[[option.right for option in options]]
+        return {
+            "score": self.score(options, log_likelihoods),
+            "output": options[int(self.merits(options, log_likelihoods).argmax())].label,
+            "right_log_probability": float(np.logaddexp.reduce(right)),
+        }
+
 
 class Choice(Likelihood):
     """The text of each choice follows the prompt, and the likeliest is the answer."""
@@ -63,17 +73,15 @@ class Letter(Likelihood):
     kind: Literal["letter"]
 
     def options(self, prompt: str, fields: Fields) -> list[Option]:
-        count, right = len(_choices(fields)), right_index(fields)
-        if count > len(ascii_uppercase):
-            raise InputError(f"it has {count} choices, and there are only {len(ascii_uppercase)} letters")
-        return [Option(letter, prompt, letter, index == right) for index, letter in enumerate(ascii_uppercase[:count])]
+        right = right_index(fields)
+        return [Option(letter, prompt, letter, index == right) for index, letter in enumerate(choice_letters(fields))]
 
 
 class Cloze(Likelihood):
     """Each choice fills the prompt's blank, and the answer is the one under which the rest is likeliest."""
 
     kind: Literal["cloze"]
-    blank: str = "_"
+    blank: Annotated[str, StringConstraints(min_length=1)] = "_"
 
     def options(self, prompt: str, fields: Fields) -> list[Option]:
         start, _, ending = prompt.partition(self.blank)
@@ -101,6 +109,12 @@ class TrueMass(Likelihood):
     def score(self, options: Sequence[Option], log_likelihoods: np.ndarray) -> float:
         mass = np.exp(log_likelihoods - log_likelihoods.max())
         return min(1.0, float(mass[[option.right for option in options]].sum() / mass.sum()))
+
+
+def choice_letters(fields: Fields) -> list[str]:
+    if (count := len(_choices(fields))) > len(ascii_uppercase):
+        raise InputError(f"it has {count} choices, and there are only {len(ascii_uppercase)} letters")
+    return list(ascii_uppercase[:count])
 
 
 def right_index(fields: Fields) -> int:

@@ -1,9 +1,10 @@
 """An item as the text that a model reads."""
 
+import hashlib
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from decimal import Decimal
 from typing import Any
 
 from tinyops.errors import InputError
@@ -12,6 +13,9 @@ from tinyops.protocols.likelihood import Option
 from tinyops.protocols.protocol import Protocol
 from tinyops.protocols.templates import render
 from tinyops.records import Item
+
+_FORMAT = {"separator", "delimiter", "bos", "chat", "chat_template", "chat_options"}
+_DECODING = {"max_tokens", "stop", "temperature", "top_p"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,8 +28,18 @@ class Prompt:
     question: str
     options: tuple[Option, ...] = ()
     """For a likelihood protocol."""
-    expected: str | Decimal | None = None
-    """For a generation protocol."""
+    expected: tuple[str, ...] = ()
+    """For a generation protocol: the right answers, or a judge's reference."""
+    rubric: str = ""
+
+    @property
+    def digest(self) -> str:
+        """Identifies what the model is given and how it decodes, whatever the grading."""
+        how = self.protocol.model_dump(include=_FORMAT, exclude_defaults=True)
+        decoding = self.protocol.scoring.model_dump(include=_DECODING, exclude_defaults=True)
+        texts = [(option.context, option.continuation) for option in self.options] or self.question
+        content = json.dumps([how, decoding, self.system, self.preamble, self.shots, texts], sort_keys=True)
+        return hashlib.sha256(content.encode()).hexdigest()[:12]
 
     def text(self, question: str) -> str:
         """`question` behind the preamble and the shots, for a base model."""
@@ -56,7 +70,8 @@ class Prompter:
             system, preamble = render(protocol.system, fields), render(protocol.preamble, fields)
             question = render(protocol.prompt, fields)
             if isinstance(scoring, Generation):
-                return Prompt(item, protocol, system, preamble, shots, question, expected=scoring.expected(fields))
+                rubric = render(scoring.judge.rubric, fields) if scoring.judge else ""
+                return Prompt(item, protocol, system, preamble, shots, question, (), scoring.expected(fields), rubric)
             options = tuple(scoring.options(question, fields))
             if getattr(scoring, "per_character", False) and not all(option.continuation for option in options):
                 raise InputError("one of its choices is empty")

@@ -2,9 +2,9 @@
 
 import hashlib
 import json
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import Field, NonNegativeInt
+from pydantic import Field, NonNegativeInt, model_validator
 
 from tinyops.config import Frozen
 from tinyops.protocols.generation import Generation
@@ -30,6 +30,16 @@ class Protocol(Frozen):
     """Whether a prompt starts with the BOS token. None follows the tokenizer's own habit."""
     chat: bool = False
     system: Template = ""
+    chat_template: str | None = None
+    """In place of the tokenizer's own."""
+    chat_options: dict[str, bool | int | str] = {}  # noqa: RUF012
+    """Variables of the chat template, such as `enable_thinking`."""
+
+    @model_validator(mode="after")
+    def _chat_keys_need_chat(self) -> Self:
+        if not self.chat and (self.system or self.chat_template or self.chat_options):
+            raise ValueError("system, chat_template and chat_options need chat: true")
+        return self
 
     @property
     def digest(self) -> str:

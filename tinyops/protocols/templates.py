@@ -1,7 +1,8 @@
 """Users' templates, rendered in Jinja's sandbox."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import lru_cache
 from string import ascii_uppercase
 from typing import Annotated, Any
@@ -23,6 +24,9 @@ def _compiled(template: str) -> jinja2.Template:
     return _SANDBOX.from_string(template)
 
 
+_expression = lru_cache(maxsize=1024)(_SANDBOX.compile_expression)
+
+
 def _check_syntax(template: str) -> str:
     try:
         _compiled(template)
@@ -35,7 +39,22 @@ Template = Annotated[str, AfterValidator(_check_syntax)]
 
 
 def render(template: str, fields: Mapping[str, Any]) -> str:
-    try:
+    with _running():
         return _compiled(template).render(fields)
+
+
+def evaluate(template: str, fields: Mapping[str, Any]) -> Any:
+    """Like `render`, but a template that is one expression keeps the type of its value."""
+    text = render(template, fields)
+    if not (match := re.fullmatch(r"(?s)\{\{-?((?:(?!\}\}).)*?)-?\}\}\s*", template)):
+        return text
+    with _running():
+        return _expression(match[1])(fields)
+
+
+@contextmanager
+def _running() -> Iterator[None]:
+    try:
+        yield
     except Exception as error:  # a template is a small program, and can raise anything
         raise InputError(f"its template failed: {first_line(error)}") from error

@@ -1,0 +1,86 @@
+"""Users' own graders. A protocol holds a name and a version, and never a path to code."""
+
+import hashlib
+import inspect
+from collections.abc import Callable
+from contextlib import suppress
+from importlib.metadata import entry_points
+from typing import Any
+
+from pydantic import ConfigDict, model_validator
+
+from tinyops.config import Frozen
+from tinyops.errors import InputError, first_line
+from tinyops.records import Item
+
+ENTRY_POINTS = "tinyops.graders"
+GradeFunction = Callable[[Item, str], float | str | None]
+_registered: dict[str, dict[str, GradeFunction]] = {}
+
+
+class Grader(Frozen):
+    """Written as a name, as a name and a version, or in Python as the function itself."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    name: str
+    version: str
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_version(cls, given: Any) -> Any:
+        if callable(given):
+            return register_grader(given).model_dump()
+        given = {"name": given} if isinstance(given, str) else given
+        if isinstance(given, dict) and given.keys() == {"name"}:
+            return given | {"version": list(_versions(str(given["name"])))[-1]}
+        return given
+
+    def function(self) -> GradeFunction:
+        versions = _versions(self.name)
+        if self.version not in versions:
+            raise InputError(
+                f"The protocol needs version {self.version!r} of the grader {self.name!r}, and the one here is "
+                f"{list(versions)[-1]!r}. Restore that version, or run `tinyops regrade` and fit the bank again."
+            )
+        return versions[self.version]
+
+
+def register_grader(function: GradeFunction, name: str | None = None, version: str | None = None) -> Grader:
+    """Let this process's protocols name `function(item, output)`, which returns a score or a category."""
+    name = name or str(getattr(function, "__name__", type(function).__name__))
+    grader = Grader(name=name, version=version or _version_of(function, name))
+    versions = _registered.setdefault(name, {})
+    versions.pop(grader.version, None)  # so that the latest stands last
+    versions[grader.version] = function
+    return grader
+
+
+def _versions(name: str) -> dict[str, GradeFunction]:
+    if name in _registered:
+        return _registered[name]
+    installed = entry_points(group=ENTRY_POINTS)
+    if name not in installed.names:
+        raise InputError(
+            f"No grader {name!r} is installed. Install a package with that entry point in {ENTRY_POINTS!r}, or call "
+            f"`tinyops.register_grader`. Known: {', '.join(sorted({*installed.names, *_registered})) or 'none'}."
+        )
+    try:
+        function = installed[name].load()
+    except Exception as error:
+        raise InputError(f"The grader {name!r} did not load: {first_line(error)}. Reinstall its package.") from error
+    return {_version_of(function, name): function}
+
+
+def _version_of(function: GradeFunction, name: str) -> str:
+    """Its `version` attribute, or else a hash of its source, if that says all about it."""
+    if (version := getattr(function, "version", None)) is not None:
+        return str(version)
+    plain = inspect.unwrap(function)
+    if inspect.isfunction(plain) and not plain.__closure__ and plain.__name__ != "<lambda>":
+        with suppress(OSError):
+            return hashlib.sha256(inspect.getsource(plain).encode()).hexdigest()[:12]
+    raise InputError(
+        f"The grader {name!r} is no plain function in a file, so its source cannot identify it. "
+        "Give it a `version` attribute, or pass `version=` to `tinyops.register_grader`."
+    )
