@@ -114,6 +114,7 @@ def test_every_format_gives_the_same_items(tmp_path):
     [
         ("item_id,scenario,question\na,s,x\n\na,s,y\n", "row 2 and .*row 4 both have the item_id 'a'"),
         ("item_id,scenario\na,s\nb,\n", "row 3 has no scenario"),
+        ("item_id,scenario\na,quiz\nb,Quiz\n", "row 3 has 'Quiz', where an earlier item has 'quiz'"),
         ("item_id,question\na,x\n", "no 'scenario' column"),
         ("item_id,scenario,choices\na,s,['x' 'y']\n", "row 2: choices is .* JSON list"),
         ("item_id,scenario,choices\na,s,x or y\n", "row 2: choices is .* JSON list"),

@@ -61,6 +61,7 @@ def test_every_format_and_layout_gives_back_what_was_written(kind, scores):
     [
         "\ufeffModel ;007; q2\r\na;TRUE;0,5\r\n;;\r\nb;false;\r\n\r\n",
         "Model results, 2024\n\nmodel,007,q2\na,1,50%\nb,0,NA\n\nSource: us\n",
+        "model,Remarks,007,q2,Average\na,checked,1,0.5,0.75\nb,,0,,0\nTotal,,1,0.5,1.5\nMean,,0.5,0.5,0.4\n",
         ",007,q2\na,1,0.5\nb,0,\n",
         '"","model","007","q2"\n"1","a",1,0.5\n"2","b",0,NA\n',
         "model\t007\tq2\n1\ta\t1\t0.5\n2\tb\t0\tNA\n",
@@ -78,7 +79,8 @@ def test_a_table_as_people_save_it_reads_like_a_clean_one(read, text):
     [
         ("Title\nmodel,q1,q2\na,1,0\n\nb,0,85\n", "row 5, column 'q2' holds '85'"),
         ("model,q1\na,-0.1\n", "row 2, column 'q1' holds '-0.1'"),
-        ("model,q1\na,maybe\n", "holds 'maybe'"),
+        ("model,q1\na,maybe\nb,1\n", "row 2, column 'q1' holds 'maybe'"),
+        ("model,q1\na,maybe\n", "its column 'q1' has none"),
         ("model,q1\na,1\nb,1\na,0\n", "row 2 and .*row 4 give 'a' different scores on item 'q1'"),
         ("model,item,score\na,q1,1\na,q2,1\na,q1,0\n", "row 2 and .*row 4 give 'a' different scores on item 'q1'"),
         ("model,q1,q1\na,1,0\n", "column 'q1' twice"),
@@ -131,7 +133,7 @@ def test_json_mappings_and_py_irt(read, tmp_path):
     with pytest.raises(InputError, match=r"line 2.*'q1' has two different values"):
         read('\n{"model": "a", "q1": 1, "q1": 0}', "a.jsonl")
     with pytest.raises(InputError, match=r"line 1, column 'q1' holds '\[1\]'"):
-        read('{"model": "a", "q1": [1]}', "a.jsonl")
+        read('{"model": "a", "q1": [1]}\n{"model": "b", "q1": 1}', "a.jsonl")
 
 
 def test_a_workbook_is_read_from_its_one_table(tmp_path):
@@ -171,8 +173,8 @@ def test_columns_and_rows_are_matched_to_items(read):
     expected = {"a": {"quiz_1": 1, "quiz_0": 0}}
     assert as_dict(read("model,QUIZ 1,quiz_0\na,1,0\n", items=quiz())) == expected
     assert as_dict(read("model,question,correct\na,Quiz  1?,1\na,quiz 0?,0\n", items=quiz())) == expected
-    with pytest.raises(InputError, match="the column 'Average' is not one of the items"):
-        read("model,quiz_0,Average\na,1,1\n", items=quiz())
+    with pytest.raises(InputError, match="the column 'Size' is not one of the items"):
+        read("model,quiz_0,Size\na,1,1\n", items=quiz())
     with pytest.raises(InputError, match="row 3: 'quiz_9' is not one of the items, nor are 1 more"):
         read("item_id,score\nquiz_0,1\nquiz_9,1\n0,1\n", items=quiz())
 

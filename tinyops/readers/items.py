@@ -25,10 +25,14 @@ def read_items(source: Source | ItemSource) -> tuple[Item, ...]:
     if isinstance(source, str | Path) and Path(source).suffix.lower() in PICKLES:
         return read_leaderboard(Path(source))[1]
     items: dict[str, tuple[str, Item]] = {}
+    spellings: dict[tuple[str, str], str] = {}
     for place, fields in _records(source, required=("item_id", "scenario")):
         item_id, scenario, subscenario = _take_labels(fields)
         if not item_id or not scenario:
             raise InputError(f"{place} has no {'scenario' if item_id else 'item_id'}. Give it one, or remove it.")
+        for parent, name in (("", scenario), (scenario, subscenario)):
+            if (known := spellings.setdefault((parent, name.casefold().rstrip(".")), name)) != name:
+                raise InputError(f"{place} has {name!r}, where an earlier item has {known!r}. Spell them alike.")
         item = Item(item_id, scenario, subscenario or scenario, fields)
         first_place, first = items.setdefault(item_id, (place, item))
         if first != item:
@@ -53,6 +57,7 @@ def _records(source: Source | ItemSource, required: tuple[str, ...]) -> list[Rec
     records = []
     for place, row in _rows(source, required):
         fields = {name: _plain(cell) for name, cell in row.items() if not is_empty(cell)}
+        fields = {name: value for name, value in fields.items() if name not in FIELDS or str(value).strip()}
         check_limit(place, _characters(fields), "characters")
         for name in _LIST_FIELDS:
             if isinstance(fields.get(name), str):

@@ -6,9 +6,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from tinyops import progress
 from tinyops.errors import InputError
 from tinyops.readers.blocks import ONLY_TRIAL, Block, from_entries
-from tinyops.readers.cells import SCORE_RULE, as_labels, as_number, as_scores
+from tinyops.readers.cells import SCORE_RULE, as_label, as_labels, as_number, as_scores, folded
 from tinyops.readers.dates import as_dates
 from tinyops.readers.limits import check_matrix
 from tinyops.readers.matching import Document, Matcher
@@ -23,6 +24,7 @@ _LABELS = {
 }
 _ITEM = ("item_id", "item", "question_id")
 _SCORE = ("score", "correct", "is_correct")
+_SUMMARIES = {"total", "sum", "average", "avg", "mean", "accuracy", "score"}
 _COLUMNS_AT_ONCE = 1000
 
 
@@ -49,29 +51,61 @@ def read_layout(source: Source, matcher: Matcher, metrics: Sequence[str]) -> Blo
 
 
 def _read_wide(table: Table, labels: dict[str, pd.Series], headers: list[str], matcher: Matcher) -> Block:
-    if not headers:
-        raise InputError(f"{table.name} holds no scores. It needs a column per item.")
     check_matrix(table.name, len(table), len(headers))
+    models = [as_label(cell) for cell in labels.get("model", [""] * len(table))]
+    totals = [model for model in models if folded(model) in _SUMMARIES]
+    rows = np.flatnonzero(~np.isin(models, totals))
+    scores = np.empty((len(rows), len(headers)), order="F")
+    read: list[str] = []
+    for start in range(0, len(headers), _COLUMNS_AT_ONCE):
+        part = headers[start : start + _COLUMNS_AT_ONCE]
+        cells = table.columns(part).set_axis(part, axis=1)
+        cells = cells if len(rows) == len(table) else cells.iloc[rows]
+        values = as_scores(cells)
+        scored = np.isfinite(values).any(axis=0)
+        kept = [n for n, name in enumerate(part) if not _is_note(name, cells, scored[n], matcher)]
+        values = values if len(kept) == len(part) else values[:, kept]
+        _check_scores(table, rows, cells, [part[n] for n in kept], values)
+        scores[:, len(read) : len(read) + len(kept)] = values
+        read += [part[n] for n in kept]
+    if not read:
+        found = f"its column {headers[0]!r} has none. {SCORE_RULE}" if headers else "it needs a column per item."
+        raise InputError(f"{table.name} holds no scores: {found}")
+    if left_out := [*sorted(set(headers) - set(read)), *totals]:
+        progress.log.warning("%s: notes and totals are left out: %s.", table.name, ", ".join(map(repr, left_out[:8])))
+    scores = scores[:, : len(read)]
+    # A row with no score at all is a blank line, a note below the table, or a model that was never run.
+    answered = ~np.isnan(scores).all(axis=1)
+    described = _rows(table, labels, rows[answered], merge=False)[1]
+    return Block(described, _item_ids(table, read, matcher), scores if answered.all() else scores[answered])
+
+
+def _is_note(header: str, cells: pd.DataFrame, has_scores: bool, matcher: Matcher) -> bool:
+    """A column of totals, or of words alone, that is not known to be an item."""
+    if matcher.items is not None and matcher.by_id(header):
+        return False
+    if has_scores or folded(header) in _SUMMARIES:
+        return folded(header) in _SUMMARIES
+    numbers = np.array([as_number(cell) for cell in as_labels(cells[header])[1]])
+    return not np.isfinite(numbers).any() and (matcher.items is not None or bool(np.isinf(numbers).any()))
+
+
+def _item_ids(table: Table, headers: list[str], matcher: Matcher) -> list[str]:
     item_ids: dict[str, str] = {}
     for header in headers:
         if (item_id := matcher.by_id(header)) is None:
             raise _unknown(f"{table.name}: the column", [name for name in headers if matcher.by_id(name) is None])
         if item_ids.setdefault(item_id, header) != header:
             raise InputError(f"{table.name} has both columns {item_ids[item_id]!r} and {header!r}. Remove one.")
-    scores = np.empty((len(table), len(headers)), order="F")
-    for start in range(0, len(headers), _COLUMNS_AT_ONCE):
-        part = slice(start, start + _COLUMNS_AT_ONCE)
-        scores[:, part] = _scores(table, headers[part])
-    # A row with no score at all is a blank line, a note below the table, or a model that was never run.
-    kept = np.flatnonzero(~np.isnan(scores).all(axis=1))
-    codes, rows = _rows(table, labels, kept, merge=False)
-    return Block(rows, list(item_ids), scores if len(codes) == len(scores) else scores[kept])
+    return list(item_ids)
 
 
 def _read_long(
     table: Table, labels: dict[str, pd.Series], items: pd.Series, by_text: bool, score: str, matcher: Matcher
 ) -> Block:
-    scores = _scores(table, [score])[:, 0]
+    cells = table.column(score).to_frame(score)
+    scores = as_scores(cells)[:, 0]
+    _check_scores(table, np.arange(len(table)), cells, [score], scores[:, None])
     kept = np.flatnonzero(~np.isnan(scores))
     row_codes, rows = _rows(table, labels, kept, merge=True)
     codes, names = as_labels(items.iloc[kept])
@@ -90,14 +124,11 @@ def _read_long(
     return from_entries(table.name, rows, list(item_ids), at, scores[kept], lambda entry: table.place(kept[entry]))
 
 
-def _scores(table: Table, headers: list[str]) -> np.ndarray:
-    cells = table.columns(headers)
-    scores = as_scores(cells)
+def _check_scores(table: Table, rows: np.ndarray, cells: pd.DataFrame, headers: list[str], scores: np.ndarray) -> None:
     if (bad := np.isinf(scores)).any():
         row, column = np.argwhere(bad)[0]
-        cell = str(cells.iloc[row, column])[:60]
-        raise InputError(f"{table.place(row)}, column {headers[column]!r} holds {cell!r}. {SCORE_RULE}")
-    return scores
+        cell = str(cells[headers[column]].iloc[row])[:60]
+        raise InputError(f"{table.place(rows[row])}, column {headers[column]!r} holds {cell!r}. {SCORE_RULE}")
 
 
 def _rows(table: Table, labels: dict[str, pd.Series], kept: np.ndarray, merge: bool) -> tuple[np.ndarray, pd.DataFrame]:
