@@ -54,7 +54,7 @@ def make_services(warm_pool):
 
     def make(**settings):
         services = Services(load_settings(**settings))
-        services.pool = warm_pool
+        vars(services)["pool"] = warm_pool
         return services
 
     return make

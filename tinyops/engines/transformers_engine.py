@@ -36,7 +36,7 @@ class TransformersEngine:
             self._load_model(checkpoint.model)
         elif self._adapted:
             self._adapted.unload()
-            del self._model.peft_config
+            vars(self._model).pop("peft_config", None)
         self._adapted = None
         if checkpoint.base:
             self._apply_adapter(checkpoint)

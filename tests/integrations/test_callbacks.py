@@ -1,0 +1,88 @@
+"""Real training runs, whose checkpoints a real watcher scores."""
+
+import os
+
+import mlflow
+import pytest
+import torch
+
+from tests.banks import steps
+from tests.models import save_tiny, tiny_model, tiny_tokenizer
+from tinyops.checkpoints.holding import FOLDER
+from tinyops.integrations.scorer import Scorer
+
+TEXTS = [{"input_ids": tokens, "labels": tokens} for tokens in torch.arange(2, 130).reshape(16, 8)]
+
+
+@pytest.mark.servers
+def test_a_trainer_that_keeps_one_checkpoint_gets_a_score_for_each(services, run_id, tiny_bank, tmp_path):
+    from transformers import Trainer, TrainingArguments
+
+    from tinyops.integrations.transformers import TinyopsCallback
+
+    save_tiny(tmp_path / "checkpoint-0", seed=7)  # left by another run
+    arguments = TrainingArguments(
+        tmp_path, max_steps=6, save_steps=2, save_total_limit=1, report_to="mlflow", use_cpu=True
+    )
+    callbacks = [TinyopsCallback(tiny_bank)]
+    with mlflow.start_run(run_id):
+        Trainer(
+            tiny_model(), arguments, train_dataset=TEXTS, processing_class=tiny_tokenizer(), callbacks=callbacks
+        ).train()
+        assert services.store.run(run_id).info.status == "RUNNING"
+    assert steps(services, run_id) == [2, 4, 6]
+    assert len({claim.fingerprint for claim in services.run_log(run_id).claims()}) == 3
+    assert [path.name for path in tmp_path.iterdir()] == ["checkpoint-6"]
+
+
+@pytest.mark.servers
+def test_lightning_gets_a_score_for_each_save(services, run_id, tiny_bank, tmp_path):
+    from lightning.pytorch import LightningModule, Trainer, callbacks, loggers
+    from transformers import AutoModelForCausalLM
+
+    from tinyops.integrations.lightning import TinyopsCallback
+
+    class Module(LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.model = AutoModelForCausalLM.from_pretrained(save_tiny(tmp_path / "base")).train()
+
+        def training_step(self, batch):
+            return self.model(**batch).loss
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), lr=0.1)
+
+    Trainer(
+        max_steps=4,
+        accelerator="cpu",
+        default_root_dir=tmp_path,
+        logger=loggers.MLFlowLogger(tracking_uri=services.store.uri, run_id=run_id),
+        callbacks=[
+            callbacks.ModelCheckpoint(tmp_path, every_n_train_steps=2, save_last=True),
+            TinyopsCallback(tiny_bank),
+        ],
+    ).fit(Module(), torch.utils.data.DataLoader(TEXTS, batch_size=2))
+    assert steps(services, run_id) == [2, 4]
+    assert not list(tmp_path.glob("_tinyops*"))
+
+
+@pytest.mark.parametrize(("devices", "said"), [(None, "no GPU of its own"), ([1], "the trainer can use")])
+def test_the_trainers_gpus_are_never_taken(tmp_path, monkeypatch, caplog, devices, said):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
+    with Scorer(tmp_path, "starter", devices=devices) as scorer:
+        assert (scorer.active, said in caplog.text) == (False, True)
+        scorer.score(save_tiny(tmp_path / "step-1"), 1)
+    assert not (tmp_path / FOLDER).exists()
+
+
+def test_other_ranks_do_nothing(tmp_path, monkeypatch):
+    monkeypatch.setenv("RANK", "1")
+    assert not Scorer(tmp_path, "starter").active
+
+
+def test_a_watcher_that_fails_raises_nothing_in_the_trainer(tmp_path, caplog):
+    with Scorer(tmp_path, tmp_path / "no such bank") as scorer:
+        os.waitid(os.P_PID, scorer._watcher.pid, os.WEXITED | os.WNOWAIT)
+        scorer.score(save_tiny(tmp_path / "step-1"), 1)
+    assert "its watcher has ended" in caplog.text
