@@ -93,6 +93,7 @@ def test_lm_eval_and_tinyops_give_the_same_answers(bank, run, make_services):
     for path in (run / "answers").rglob("samples_*"):
         for record in map(json.loads, path.open()):
             own = next(one for one in graded if one.item_id == json.loads(record["doc"]["tinyops"])["item_id"])
+            assert record.get("acc_norm", record.get("acc", own.score)) == own.score
             if own.log_likelihoods:
                 logged = np.array(record["filtered_resps"])[:, 0].astype(float)
                 assert logged == pytest.approx(own.log_likelihoods, abs=1e-3)

@@ -55,8 +55,10 @@ def join(blocks: Sequence[Block]) -> Block:
     item_ids = pd.Index(list(dict.fromkeys(item_id for block in blocks for item_id in block.item_ids)))
     check_matrix("The table of all responses", grouped.ngroups, len(item_ids))
     matrix = np.full((grouped.ngroups, len(item_ids)), np.nan)
-    parts = [(columns, scores) for block in blocks for columns in [item_ids.get_indexer(block.item_ids)]
-             for scores in block.scores]  # fmt: skip
+    parts: list[tuple[np.ndarray, np.ndarray]] = []  # each row's columns and scores
+    for block in blocks:
+        columns = item_ids.get_indexer(pd.Index(block.item_ids))
+        parts += [(columns, scores) for scores in block.scores]
     targets = grouped.ngroup().to_numpy()
     for row, (columns, scores) in enumerate(parts):
         known = matrix[targets[row], columns]

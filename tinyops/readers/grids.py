@@ -64,7 +64,7 @@ def _find_header(rows: Iterable[Row], known: Collection[str]) -> tuple[tuple[int
     for row in rows:
         filled = [column for column, cell in enumerate(row) if cell.strip()]
         names = len({folded(cell) for cell in set(row)}.intersection(known))
-        merits.append((names if len(filled) > 1 else 0, filled[-1] + 1 if filled else 0))
+        merits.append((names, filled[-1] + 1 if filled else 0))
     best = max(merits, default=(0, 0))
     return best, merits.index(best) if merits else 0
 

@@ -65,8 +65,8 @@ def _records(source: Source | ItemSource, required: tuple[str, ...]) -> list[Rec
         if fields:
             records.append((place, fields))
     if not records:
-        name = source if isinstance(source, str | Path) else getattr(source, "source", "The table")
-        raise InputError(f"{name} holds no items. Check that it is the right file.")
+        subject = source if isinstance(source, str | Path) else getattr(source, "source", "The table")
+        raise InputError(f"{subject} holds no items. Check that it is the right file.")
     return records
 
 

@@ -11,7 +11,7 @@ from tinyops.errors import InputError
 from tinyops.readers.blocks import ONLY_TRIAL, Block, from_entries
 from tinyops.readers.cells import SCORE_RULE, as_label, as_labels, as_number, as_scores, folded
 from tinyops.readers.dates import as_dates
-from tinyops.readers.limits import check_matrix
+from tinyops.readers.limits import check_limit, check_matrix
 from tinyops.readers.matching import Document, Matcher
 from tinyops.readers.tables import Source, Table, read_table
 
@@ -32,6 +32,7 @@ def read_layout(source: Source, matcher: Matcher, metrics: Sequence[str]) -> Blo
     table = read_table(source, [*(name for names in _LABELS.values() for name in names), *_ITEM, *_SCORE])
     if not len(table) or not table.headers:
         raise InputError(f"{table.name} holds no scores. Check that it is the right file.")
+    check_limit(table.name, len(table), "scores")
     headers = {label: header for label, names in _LABELS.items() if (header := table.find(*names))}
     labels = {label: table.column(header) for label, header in headers.items()}
     item, score = table.find(*_ITEM, "question"), table.find(*metrics, *_SCORE)
@@ -139,7 +140,7 @@ def _rows(table: Table, labels: dict[str, pd.Series], kept: np.ndarray, merge: b
     codes = np.arange(len(kept))
     if merge:
         codes = np.zeros(len(kept), dtype=np.int64)
-        for label_codes, names in coded.values():
+        for label_codes, names in (coded[label] for label in ("model", "trial") if label in coded):
             codes = pd.factorize(codes * len(names) + label_codes)[0]
     first = np.unique(codes, return_index=True)[1]
     places = [table.place(row) for row in kept[first]]

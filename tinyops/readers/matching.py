@@ -52,7 +52,7 @@ class Matcher:
         return alike[0] if len(alike) == 1 else None
 
     def match(self, task: str, documents: Iterable[Document]) -> dict[Document, str]:
-        """Each item goes to one document at most. Copies of one text go to that text's items in turn."""
+        """Where several documents have the same text, they go to that text's items in turn."""
         matched: dict[Document, str] = {}
         taken: set[str] = set()
         for document in sorted(dict.fromkeys(documents), key=lambda one: (len(one.position), one.position)):
@@ -63,7 +63,7 @@ class Matcher:
         return matched
 
     def _identified(self, document: Document, made_id: str | None) -> str | None:
-        if self.items is None or (made_id in self.items and not self.items[made_id].fields):
+        if self.items is None:
             return made_id
         for name in (document.item_id, document.source_id, made_id):
             item = self.items.get(name or "") or self._by_source_id.get(name or "")

@@ -31,7 +31,8 @@ def export_anchors(askable: AskableBank, folder: Path) -> Export:
     """Write a task for each scenario into `folder`, with the prompts as the bank's protocols render them."""
     bank, folder = askable.bank, folder.resolve()
     prompts = [askable.prompt_for(item_id) for item_id in bank.fixed_anchors()]
-    files, tasks = {}, {}
+    files: dict[str, str] = {}
+    tasks: dict[str, int] = {}
     runs: dict[tuple[bool, bool | None], list[str]] = {}
     for scenario in bank.scenarios:
         protocol = _exportable(bank.protocols[scenario])

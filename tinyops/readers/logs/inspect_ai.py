@@ -10,7 +10,7 @@ from tinyops.readers.files import open_zip, read_json, reading
 from tinyops.readers.logs.log import Log, Sample
 from tinyops.readers.matching import Document
 
-_OPENING = re.compile(rb'\{\s*"version":\s*\d+,.*"eval":\s*\{', re.DOTALL)
+_OPENING = re.compile(rb'"eval":\s*\{')
 _SAMPLE_MEMBER = re.compile(r"samples/.*_epoch_\d+(/sample)?\.json", re.DOTALL)
 _GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}  # N is a refusal to answer, which Inspect counts as wrong
 
@@ -42,7 +42,7 @@ def _sample(path: Path, sample: dict[str, Any]) -> Sample:
     metadata = sample.get("metadata") or {}
     fields = {name: metadata[name] for name in ("item_id", "subject", "category") if name in metadata}
     fields |= {"id": sample["id"], "question": _question(sample), "choices": sample.get("choices")}
-    scores = {}
+    scores: dict[str, Any] = {}
     for scorer, score in (sample.get("scores") or {}).items():
         value = score["value"]
         parts = {f"{scorer},{key}": part for key, part in value.items()} if isinstance(value, dict) else {scorer: value}
