@@ -21,6 +21,7 @@ _MODULES = {
     "TinyopsError": "errors",
     "Scorer": "integrations.scorer",
     "bayes_at_n": "stats.bayes",
+    "decide": "procedures.decide",
     "estimate": "workflows.estimate",
     "evaluate": "workflows.evaluate",
     "fit_bank": "procedures.fit",

@@ -53,3 +53,5 @@ class Answer:
     """The rubric's category, where a grader or judge names one."""
     failure: str | None = None
     """Why the score is NaN."""
+    prompt_digest: str = ""
+    """Of the prompt and decoding, by which `regrade` knows that they are unchanged."""

@@ -27,6 +27,8 @@ class Saved:
     """A path or URL."""
     files: Mapping[str, int] = field(compare=False)
     """The size of each of the model's files."""
+    sealed: bool = field(compare=False)
+    """Whether the trainer's state, which it writes last, is there and no older than the rest."""
 
     def check_whole(self, allow_pickle: bool) -> None:
         if not is_url(self.place):
@@ -67,7 +69,7 @@ def _describe(name: str, place: str, entries: dict[str, Any]) -> Saved | None:
     saved = _saved(0, name, place, entries)
     stated = _stated_step(place, saved.stamp) if TRAINER_STATE in entries else None
     step = stated if type(stated) is int else step_in_name(name)
-    return None if step is None else replace(saved, step=step)
+    return None if step is None else replace(saved, step=step, sealed=saved.sealed and step == stated)
 
 
 @lru_cache(maxsize=2**16)
@@ -80,7 +82,9 @@ def _saved(step: int, name: str, place: str, entries: dict[str, Any]) -> Saved:
     own = {file: entry for file, entry in sorted(entries.items()) if is_model_file(file)}
     marks = [(file, *map(entry.get, ("size", "mtime", "ETag", "etag", "generation"))) for file, entry in own.items()]
     sizes = {file: entry["size"] for file, entry in own.items()}
-    return Saved(step, xxhash.xxh3_64_hexdigest(repr(marks).encode()), name, place, sizes)
+    times = {file: entry["mtime"] for file, entry in own.items() if "mtime" in entry and entry["size"]}
+    sealed = TRAINER_STATE in times and times[TRAINER_STATE] == max(times.values())
+    return Saved(step, xxhash.xxh3_64_hexdigest(repr(marks).encode()), name, place, sizes, sealed)
 
 
 def _read_json(place: str) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """Sending the command that was typed to a cluster."""
 
-import logging
 import shutil
 import socket
 import tempfile
@@ -21,7 +20,6 @@ _ON_SHARED_STORAGE = {"checkpoint", "checkpoints", "folder"}
 
 
 def run_as_job(context: typer.Context, arguments: Mapping[str, Any], settings: Settings) -> int:
-    logging.getLogger("ray").setLevel(logging.WARNING)
     # Everybody who can see the cluster's jobs can read these, so logins come from the cluster's own environment.
     variables = {name: without_logins(value) for name, value in settings.as_variables().items()}
     if settings.tracking_uri:

@@ -1,6 +1,7 @@
 """Running a command on a cluster through the Ray Jobs API."""
 
 import asyncio
+import logging
 import os
 import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -18,6 +19,8 @@ class Job:
         """Submit `tinyops ARGUMENTS`. The folder `files` is uploaded as the job's own."""
         from ray.job_submission import JobSubmissionClient
 
+        for name in ("ray.dashboard.modules.job.sdk", "ray.dashboard.modules.dashboard_sdk", "ray._private"):
+            logging.getLogger(name).setLevel(logging.WARNING)
         self.address = without_logins(address)
         os.environ["RAY_API_SERVER_ADDRESS"] = address  # or the client would prefer RAY_ADDRESS
         environment = {"env_vars": dict(variables)} | ({"working_dir": str(files)} if files else {})

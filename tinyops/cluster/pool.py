@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from time import monotonic
 
 from tinyops.cluster.placement import plan_placement
@@ -16,7 +17,7 @@ class Pool:
 
     def __init__(self, settings: Settings) -> None:
         connect(settings)
-        self._settings = settings
+        self._settings, self._folder = settings, Path.cwd()
         self._sound_swaps: dict[tuple[str, str], bool] = {}
         self._lock = threading.Lock()
         self._idle: dict[Worker, float] = {}
@@ -37,7 +38,7 @@ class Pool:
             if self._idle:  # the one used last, so that the others can expire
                 worker, _ = self._idle.popitem()
             else:
-                worker = Worker(self._settings, plan_placement(self._settings), self._sound_swaps)
+                worker = Worker(self._settings, plan_placement(self._settings), self._sound_swaps, self._folder)
             self._busy.add(worker)
         try:
             yield worker

@@ -30,8 +30,14 @@ Value = TypeVar("Value")
 
 
 class Worker:
-    def __init__(self, settings: Settings, placement: Placement, sound_swaps: dict[tuple[str, str], bool]) -> None:
-        """`sound_swaps` holds, by node and architecture, whether swapped weights gave a cold start's answers."""
+    def __init__(
+        self, settings: Settings, placement: Placement, sound_swaps: dict[tuple[str, str], bool], folder: Path
+    ) -> None:
+        """`sound_swaps` holds, by node and architecture, whether swapped weights gave a cold start's answers.
+
+        Relative paths start from `folder`.
+        """
+        self._folder = folder
         self._settings, self._placement, self._sound_swaps = settings, placement, sound_swaps
         self._actor: Any = None
         self._node: str | None = None
@@ -141,7 +147,7 @@ class Worker:
     def _open(self, source: Source) -> tuple[Change, tuple[str, str]]:
         self.start()
         node = self._wait_for_a_place()
-        origin, change, architecture = ray.get(self._actor.open.remote(source, Path.cwd()))
+        origin, change, architecture = ray.get(self._actor.open.remote(source, self._folder))
         if self._origins.setdefault(source.name, origin) != origin:
             raise CheckpointError(f"{source.name} changed while it was being evaluated. Evaluate it again.")
         return change, (node, architecture)

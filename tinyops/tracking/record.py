@@ -35,6 +35,8 @@ class Record:
     """By name within the series."""
     stamp: str = ""
     """Of the files as a watcher saw them, by which it knows them again without reading them."""
+    seconds: dict[str, float] = field(default_factory=dict)
+    """That the worker spent in `load` and in `model`."""
     time: int = field(default_factory=lambda: time.time_ns() // 10**6)
     id: str = field(default_factory=lambda: secrets.token_hex(4))
 

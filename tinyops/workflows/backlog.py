@@ -74,7 +74,7 @@ class Backlog:
         for saved, since in list(self._unsettled.items()):
             if (saved.step, saved.stamp) in self._scored:
                 self._take(saved)
-            elif (quiet := monotonic() - since) >= self._settings.settle_seconds:
+            elif (quiet := monotonic() - since) >= self._settings.settle_seconds or saved.sealed:
                 try:
                     saved.check_whole(self._settings.allow_pickle)
                     self._take(self._holding.hold(saved) if self._holding else saved)

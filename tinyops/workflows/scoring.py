@@ -66,8 +66,8 @@ class Scoring:
         diagnostics = diagnose(estimated, common)
         result = flagged(result, diagnostics)
         samples = {name: samples[name] for name in self._sampled_scenarios()} if effort.samples > 1 else {}
-        post = partial(self._post, run_id, step, checkpoint.origin, stamp)
-        post("estimate", result, estimate_metrics(result, diagnostics) | checkpoint.grading.counts, estimated)
+        post = partial(self.post, run_id, step, checkpoint.origin, stamp)
+        post("estimate", result, estimate_metrics(result, diagnostics) | checkpoint.grading.counts, estimated, seconds)
         if samples:
             post("samples", result, sample_metrics(samples), estimated)
         if full:
@@ -108,7 +108,7 @@ class Scoring:
 
         return ask
 
-    def _post(
+    def post(
         self,
         run_id: str,
         step: int,
@@ -118,12 +118,13 @@ class Scoring:
         result: Result,
         metrics: dict[str, float],
         answers: Sequence[Answer],
+        seconds: dict[str, float] | None = None,
     ) -> None:
         if self.askable.bank.about.get("private"):
             answers = [replace(answer, prompt="", output="") for answer in answers]
         metrics = metrics | {count_metric(kind): len(answers)}
         series, identity = self.services.settings.series, self.askable.identity
-        record = Record(run_id, series, kind, step, origin, identity, result.to_dict(), metrics, stamp)
+        record = Record(run_id, series, kind, step, origin, identity, result.to_dict(), metrics, stamp, seconds or {})
         self.services.outbox.put(record, answers)
 
     def _sampled_scenarios(self) -> list[str]:
