@@ -11,6 +11,8 @@ FLAGS = {
     "misaligned": "The answers bear no relation to the items' difficulties. Check that ids and answers line up.",
     "other_protocol": "The protocol is not the bank's, so the estimate comes from random items.",
     "not_anchors": "The answers are not to the bank's anchors. The interval holds unless they were picked by result.",
+    "cut_off": "Over 5% of the outputs hit the token limit, so the score may be too low. Raise max_tokens.",
+    "truncated": "Some prompts lost their start to fit the model's context. Fewer shots would avoid that.",
     "missing_answers": "Some of the items asked got no answer. They are left out, and the interval is wider for it.",
     "missing_scenarios": "Some of the bank's scenarios have no answers, so this is the mean of the others only.",
 }

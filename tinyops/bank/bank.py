@@ -4,18 +4,20 @@ import hashlib
 import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
+from tinyops.bank.fits import Fit, ReferenceModel, Weighting
 from tinyops.protocols.protocol import Protocol
 from tinyops.records import Item
+from tinyops.stats.anchors import AnchorSet
 from tinyops.stats.gp_irt import Irt
-
-Weighting = Literal["subscenario", "item"]
+from tinyops.stats.population import Population
+from tinyops.stats.staged import Scenario
 
 
 def columns_by_scenario(items: Sequence[Item]) -> dict[str, np.ndarray]:
@@ -37,38 +39,18 @@ def item_weights(items: Sequence[Item], weighting: Weighting) -> np.ndarray:
 class Bank:
     items: tuple[Item, ...]
     protocols: Mapping[str, Protocol]
-    method: str
-    anchors: int
-    """The most items that a measurement asks of one scenario, audit items aside."""
-    weighting: Weighting
+    fits: Mapping[str, Fit]
+    """By scenario."""
     seed: int
-    models: tuple[str, ...]
-    parameters: Mapping[str, np.ndarray]
-    anchor_sets: Mapping[str, np.ndarray]
+    references: tuple[ReferenceModel, ...] = ()
+    parameters: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """The IRT model's by name, and each scenario's `Population` as `<scenario>/<name>`."""
+    anchor_sets: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """`<scenario>/<fixed or random>/<positions or weights>`."""
     about: Mapping[str, Any] = field(default_factory=dict)
     """Any JSON: the parent version, credit, the source of the text, `private`."""
     other_protocol: tuple[str, ...] = ()
     """The scenarios that `under` gave a protocol other than the one that the reference models answered by."""
-
-    @cached_property
-    def irt(self) -> Irt | None:
-        """The items' parameters. None for a bank without reference models."""
-        names = ("discrimination", "difficulty", "typical_ability")
-        return Irt(*(self.parameters[name] for name in names)) if self.models else None
-
-    def under(self, protocols: Mapping[str, Protocol]) -> "Bank":
-        """The same bank, run under other protocols for some scenarios."""
-        changed = {
-            scenario
-            for scenario, protocol in protocols.items()
-            if scenario not in self.protocols or protocol.digest != self.protocols[scenario].digest
-        }
-        other = tuple(sorted(changed.union(self.other_protocol))) if self.models else ()
-        return replace(self, protocols={**self.protocols, **protocols}, other_protocol=other)
-
-    def fixed_anchors(self) -> tuple[str, ...]:
-        """The best items to ask in one round, as another harness must."""
-        return tuple(self.items[column].item_id for column in np.flatnonzero(self.anchor_sets["weights"]))
 
     @cached_property
     def columns(self) -> dict[str, np.ndarray]:
@@ -81,16 +63,99 @@ class Bank:
 
     @cached_property
     def weights(self) -> np.ndarray:
-        return item_weights(self.items, self.weighting)
+        weights = np.empty(len(self.items))
+        for scenario, part in self.columns.items():
+            weights[part] = item_weights([self.items[column] for column in part], self.fits[scenario].weighting)
+        return weights
+
+    @cached_property
+    def subscenarios(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+        """By scenario: the names, and each item's place among them."""
+        names = np.array([item.subscenario for item in self.items])
+        return {scenario: np.unique(names[part], return_inverse=True) for scenario, part in self.columns.items()}
 
     @property
     def scenarios(self) -> tuple[str, ...]:
         return tuple(self.columns)
 
     @property
+    def models(self) -> tuple[str, ...]:
+        return tuple(reference.model for reference in self.references)
+
+    @property
+    def anchors(self) -> int:
+        """The most items that a measurement asks of one scenario, audit items aside."""
+        return max(fit.anchors for fit in self.fits.values())
+
+    @property
+    def method(self) -> str:
+        return "+".join(dict.fromkeys(self.fits[scenario].method for scenario in self.columns))
+
+    @property
+    def weighting(self) -> Weighting:
+        """That of the first scenario. Only combined banks can have several."""
+        return self.fits[self.scenarios[0]].weighting
+
+    @cached_property
+    def irt(self) -> Irt | None:
+        """The items' parameters. None for a bank without reference models."""
+        return Irt(*(self.parameters[f.name] for f in fields(Irt))) if "difficulty" in self.parameters else None
+
+    @cached_property
+    def staged(self) -> dict[str, Scenario]:
+        """The model of each scenario that has reference models."""
+        return {
+            scenario: Scenario(
+                Population(*(self.parameters[f"{scenario}/{f.name}"] for f in fields(Population))),
+                self.weights[part],
+                self.subscenarios[scenario][1],
+                self.fits[scenario].caution,
+            )
+            for scenario, part in self.columns.items()
+            if f"{scenario}/scores" in self.parameters
+        }
+
+    def reference_scores(self, scenario: str) -> dict[str, float]:
+        """The true score of each reference model that answered the scenario."""
+        rows, scores = (self.parameters.get(f"{scenario}/{name}", ()) for name in ("models", "scores"))
+        return {self.references[row].model: float(score) for row, score in zip(rows, scores, strict=True)}
+
+    def asks_random_items(self, scenario: str) -> bool:
+        """Whether the scenario is measured without relying on reference models."""
+        fit = self.fits[scenario]
+        useless = fit.picks_by_answers and not fit.beats_random
+        return useless or scenario in self.other_protocol or scenario not in self.staged
+
+    def anchor_set(self, scenario: str) -> AnchorSet:
+        """The scenario's items for one round."""
+        name = f"{scenario}/{'random' if self.asks_random_items(scenario) else 'fixed'}"
+        return AnchorSet(self.anchor_sets[f"{name}/positions"], self.anchor_sets[f"{name}/weights"])
+
+    def fixed_anchors(self) -> tuple[str, ...]:
+        """The best items to ask in one round, as another harness must."""
+        chosen = np.concatenate([part[self.anchor_set(scenario).positions] for scenario, part in self.columns.items()])
+        return tuple(self.items[column].item_id for column in np.sort(chosen))
+
+    def under(self, protocols: Mapping[str, Protocol]) -> "Bank":
+        """The same bank, run under other protocols for some scenarios."""
+        changed = {
+            scenario
+            for scenario, protocol in protocols.items()
+            if scenario not in self.protocols or protocol.digest != self.protocols[scenario].digest
+        }
+        other = tuple(sorted(changed.intersection(self.staged).union(self.other_protocol)))
+        return replace(self, protocols={**self.protocols, **protocols}, other_protocol=other)
+
+    @property
     def settings(self) -> dict[str, Any]:
-        names = ("method", "anchors", "weighting", "seed", "models", "about", "other_protocol")
-        return {name: getattr(self, name) for name in names}
+        """All that is neither items, protocols nor arrays, as JSON."""
+        return {
+            "seed": self.seed,
+            "about": dict(self.about),
+            "other_protocol": self.other_protocol,
+            "fits": {scenario: fit.model_dump(mode="json") for scenario, fit in self.fits.items()},
+            "references": [reference.model_dump(exclude_none=True) for reference in self.references],
+        }
 
     @cached_property
     def digest(self) -> str:

@@ -14,6 +14,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
 from tinyops.bank.bank import Bank
+from tinyops.bank.fits import Fit, ReferenceModel
 from tinyops.errors import BankError, first_line
 from tinyops.protocols.protocol import Protocol
 from tinyops.records import Item
@@ -107,5 +108,9 @@ def _assemble(folder: Path, manifest: dict[str, Any]) -> Bank:
         protocols={scenario: Protocol.model_validate(dump) for scenario, dump in manifest["protocols"].items()},
         parameters=load_file(folder / PARAMETERS),
         anchor_sets=load_file(folder / ANCHOR_SETS),
-        **settings | {name: tuple(settings[name]) for name in ("models", "other_protocol")},
+        fits={scenario: Fit.model_validate(dump) for scenario, dump in settings["fits"].items()},
+        references=tuple(map(ReferenceModel.model_validate, settings["references"])),
+        seed=settings["seed"],
+        about=settings["about"],
+        other_protocol=tuple(settings["other_protocol"]),
     )

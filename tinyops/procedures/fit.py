@@ -1,20 +1,24 @@
 """Fitting a bank."""
 
 from collections.abc import Sequence
-from typing import get_args
+from dataclasses import replace
 
 import numpy as np
 
-from tinyops.bank.bank import Bank, Weighting, columns_by_scenario, item_weights
+from tinyops.bank.bank import Bank, columns_by_scenario
+from tinyops.bank.fits import Fit, Method, Weighting
+from tinyops.config import validating
 from tinyops.errors import InputError
+from tinyops.procedures.assemble import Calibration, with_anchors, with_parameters
 from tinyops.procedures.reference import read_reference
+from tinyops.procedures.validate import make_folds, validated
 from tinyops.protocols.catalog import ProtocolRefs, assign_protocols
 from tinyops.readers.items import read_examples, read_items
+from tinyops.readers.responses import Metrics
 from tinyops.readers.tables import Source
+from tinyops.records import Item
 from tinyops.stats import gp_irt
-from tinyops.stats.anchors import cluster_anchors
 
-METHODS = ("paper",)
 DIMENSIONS = (2, 5, 10, 15)
 
 
@@ -22,56 +26,33 @@ def fit_bank(
     responses: Source | Sequence[Source],
     items: Source | None = None,
     anchors: int = 100,
-    method: str = "paper",
+    method: Method = "staged",
     seed: int = 0,
     *,
     protocol: ProtocolRefs = None,
     fewshot: Source | None = None,
     shots: int | None = None,
     weighting: Weighting = "subscenario",
+    metric: Metrics = None,
 ) -> Bank:
-    """Fit a bank that estimates each scenario's score from `anchors` items."""
-    from tinyops.stats.calibration import calibrate
-
-    if method not in METHODS:
-        raise InputError(f"There is no method {method!r}. Choose one of: {', '.join(METHODS)}.")
-    if weighting not in get_args(Weighting):
-        raise InputError(f"There is no weighting {weighting!r}. Choose one of: {', '.join(get_args(Weighting))}.")
-    reference = read_reference(responses, items)
-    protocols = assign_protocols(reference.items, protocol, () if fewshot is None else read_examples(fewshot), shots)
-    scores, columns = reference.scores, columns_by_scenario(reference.items)
-    weights = item_weights(reference.items, weighting)
-    thresholds = np.empty(len(weights))
-    for members in columns.values():
-        thresholds[members] = gp_irt.threshold(scores[:, members])
-    right = gp_irt.binarise(scores, thresholds)
-
-    rng = np.random.default_rng(seed)
-    held = rng.permutation(len(scores)) < max(2, len(scores) // 5)
-    shown = rng.random(len(weights)) < 0.5
-    errors = []
-    for dimensions in DIMENSIONS:
-        irt = calibrate(right[~held], dimensions, seed)
-        predicted = np.array([irt.predict(np.where(shown, row, np.nan)) for row in right[held]])
-        missed = np.nan_to_num(predicted - scores[held]) * weights * ~shown
-        errors.append([2 * np.abs(missed[:, members].sum(axis=1)).mean() for members in columns.values()])
-    best = int(np.mean(errors, axis=1).argmin())
-    irt = calibrate(right, DIMENSIONS[best], seed)
-
-    points = np.column_stack([irt.discrimination, irt.difficulty])
-    anchor_weights = np.zeros(len(weights))
-    for members in columns.values():
-        chosen = cluster_anchors(points[members], weights[members], anchors, seed)
-        anchor_weights[members[chosen.positions]] = chosen.weights
-    parameters = vars(irt) | {
-        "thresholds": thresholds,
-        "bias": np.array(errors[best]),
-        "variance": np.array([np.ma.masked_invalid(scores[:, part]).var(axis=1).mean() for part in columns.values()]),
-    }
-    models = tuple(reference.labels.model)
-    return Bank(
-        reference.items, protocols, method, anchors, weighting, seed, models, parameters, {"weights": anchor_weights}
-    )
+    """Fit a bank that estimates each scenario's score from `anchors` items, and cross-validate it."""
+    fit = _asked_for(method, anchors, weighting, seed)
+    reference = read_reference(responses, items, metric)
+    bank = _unfitted(reference.items, fit, seed, protocol, fewshot, shots)
+    about = {"metric": [metric] if isinstance(metric, str) else list(metric)} if metric else {}
+    bank, scores = replace(bank, references=reference.models, about=about), reference.scores
+    folds = make_folds(reference.families, scores, np.random.default_rng(seed))
+    if fit.picks_by_answers:
+        # Their estimates do not rest on this IRT model, which gives the p-IRT that is reported beside them.
+        in_fold, calibration = None, Calibration(_calibrate(bank, scores, DIMENSIONS[len(scores) >= 40]), {})
+    else:
+        folds = folds[:1]
+        tried = [_tried(bank, scores, folds[0].held, dimensions) for dimensions in DIMENSIONS]
+        in_fold = min(tried, key=lambda one: sum(one.bias.values()))
+        calibration = replace(in_fold, irt=_calibrate(bank, scores, len(in_fold.irt.typical_ability)))
+    bank = with_parameters(bank, scores, calibration)
+    bank = replace(bank, fits=validated(bank, scores, folds, in_fold))
+    return with_anchors(bank, anchors, scores, calibration)
 
 
 def bank_without_reference(
@@ -85,10 +66,43 @@ def bank_without_reference(
     weighting: Weighting = "subscenario",
 ) -> Bank:
     """A bank of items alone, which asks every model the same stratified random ones."""
-    listed = read_items(items)
-    protocols = assign_protocols(listed, protocol, () if fewshot is None else read_examples(fewshot), shots)
-    weights, chosen, rng = item_weights(listed, weighting), np.zeros(len(listed)), np.random.default_rng(seed)
-    for part in columns_by_scenario(listed).values():
-        count = min(anchors, len(part))
-        chosen[rng.choice(part, count, replace=False, p=weights[part])] = 1 / count
-    return Bank(listed, protocols, "random", anchors, weighting, seed, (), {}, {"weights": chosen})
+    fit = _asked_for("random", anchors, weighting, seed).model_copy(update={"beats_random": False})
+    return with_anchors(_unfitted(read_items(items), fit, seed, protocol, fewshot, shots), anchors, None, None)
+
+
+def _asked_for(method: Method, anchors: int, weighting: Weighting, seed: int) -> Fit:
+    if not 0 <= seed < 2**32:
+        raise InputError(f"The seed is {seed}. Give a whole number from 0 to {2**32 - 1}.")
+    with validating("The bank's settings"):
+        return Fit(method=method, anchors=anchors, weighting=weighting)
+
+
+def _unfitted(
+    items: tuple[Item, ...], fit: Fit, seed: int, protocol: ProtocolRefs, fewshot: Source | None, shots: int | None
+) -> Bank:
+    protocols = assign_protocols(items, protocol, () if fewshot is None else read_examples(fewshot), shots)
+    fits = {}
+    for scenario, part in columns_by_scenario(items).items():
+        choices = [items[column].fields.get("choices") for column in part]
+        chance = np.mean([1 / len(some) if isinstance(some, list) and some else 0 for some in choices])
+        fits[scenario] = fit.model_copy(update={"chance": round(float(chance), 4)})
+    return Bank(items, protocols, fits, int(seed))
+
+
+def _calibrate(bank: Bank, scores: np.ndarray, dimensions: int) -> gp_irt.Irt:
+    from tinyops.stats.calibration import calibrate
+
+    thresholds = np.empty(len(bank.items))
+    for part in bank.columns.values():
+        thresholds[part] = gp_irt.threshold(scores[:, part])
+    return calibrate(scores, thresholds, dimensions, bank.seed)
+
+
+def _tried(bank: Bank, scores: np.ndarray, held: np.ndarray, dimensions: int) -> Calibration:
+    """Fitted without the held models, each of which then shows half of its answers to have the rest predicted."""
+    irt = _calibrate(bank, scores[~held], dimensions)
+    shown = np.random.default_rng(bank.seed).random(len(bank.items)) < 0.5
+    predicted = np.array([irt.predict(np.where(shown, row, np.nan)) for row in scores[held]])
+    missed = np.nan_to_num(predicted - scores[held]) * bank.weights * ~shown
+    bias = {name: float(2 * np.abs(missed[:, part].sum(axis=1)).mean()) for name, part in bank.columns.items()}
+    return Calibration(irt, bias)

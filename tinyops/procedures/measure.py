@@ -1,15 +1,16 @@
 """Measuring a model against a bank."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from tinyops.bank.bank import Bank
 from tinyops.errors import EngineError, InputError
-from tinyops.procedures.predict import expected_scores
+from tinyops.procedures.estimators import estimate_scenarios, mean_of, win_rate
+from tinyops.procedures.rounds import rounds
 from tinyops.records import Ask
-from tinyops.results import Estimate, Result
-from tinyops.stats import gp_irt
+from tinyops.results import Result
 
 MOST_MISSING = 0.1
 
@@ -24,47 +25,87 @@ def measure(
     width: float | None = None,
     samples: int = 1,
 ) -> Result:
-    """Ask a model at most `bank.anchors` + `audit` items of each scenario, and estimate its scores."""
-    chosen = (bank.anchor_sets["weights"] > 0) | full
-    rng = np.random.default_rng(seed)
-    extra = [column for part in bank.columns.values() for column in rng.permutation(part[~chosen[part]])[:audit]]
-    audited = [bank.items[column].item_id for column in extra]
-    ids = [bank.items[column].item_id for column in np.flatnonzero(chosen)] + audited
-    answers = {item: float(score) for item, score in zip(ids, ask(ids), strict=True) if not np.isnan(score)}
-    if len(answers) < (1 - MOST_MISSING) * len(ids):
-        raise EngineError(f"The model answered only {len(answers)} of {len(ids)} items. Check its log.")
-    found = estimate(bank, {item: score for item, score in answers.items() if item not in audited})
-    return Result(found.scenarios, found.mean, answers, tuple(audited))
+    """Ask a model at most `bank.anchors` + `audit` items of each scenario, and estimate its scores.
+
+    `seed` draws the audit items and nothing else. `full` asks every item. `width` stops asking a scenario once its
+    interval is that narrow. `samples` says how many trials each of `ask`'s scores is the average of.
+    """
+    if audit < 0 or samples < 1 or not (width is None or 0 < width <= 1):
+        raise InputError("audit must be 0 or more, samples 1 or more, and width a share of the scale, such as 0.05.")
+    scores, spent = np.full(len(bank.items), np.nan), np.zeros(len(bank.items), bool)
+    audited = None
+
+    def put(columns: np.ndarray) -> None:
+        if not len(columns):
+            return
+        ids = _ids(bank, columns)
+        scores[columns], spent[columns] = _checked(ids, ask(ids)), True
+        if np.isnan(scores[spent]).sum() > MOST_MISSING * max(spent.sum(), min(bank.anchors, len(scores))):
+            answered = np.sum(~np.isnan(scores))
+            raise EngineError(f"The model answered only {answered} of {spent.sum()} items. Check its log.")
+
+    for columns, last in [(np.arange(len(scores)), True)] if full else rounds(bank, scores, width):
+        if last:  # audit items ride along, to save a trip to the model
+            spent[columns] = True
+            audited = _audit_items(bank, spent, audit, seed)
+            columns = np.concatenate([columns, audited])
+        put(columns)
+    if audited is None:
+        put(audited := _audit_items(bank, spent, audit, seed))
+
+    used = scores.copy()
+    used[audited], spent[audited] = np.nan, False
+    result = _result(bank, used, samples, spent & np.isnan(used))
+    return replace(result, answers=_answers(bank, scores), audit=tuple(_ids(bank, audited)))
 
 
 def estimate(bank: Bank, answers: Mapping[str, float], *, samples: int = 1) -> Result:
-    """Estimate a model's scores from whichever of the bank's items it has answered."""
+    """Estimate a model's scores from whichever of the bank's items it has answered. NaN marks a failed answer."""
     if unknown := answers.keys() - bank.column_of.keys():
         raise InputError(f"The bank has no item {min(unknown)!r}. Check that the answers are for this bank.")
-    scores = np.full(len(bank.items), np.nan)
-    scores[[bank.column_of[item] for item in answers]] = list(answers.values())
-    fitted = bank.parameters
-    predicted = expected_scores(bank, scores)
-    found, spreads = {}, []
-    for number, (scenario, part) in enumerate(bank.columns.items()):
-        seen = part[~np.isnan(scores[part])]
-        if not len(seen):
-            raise InputError(f"No item of {scenario!r} was answered. Add some.")
-        score = gp_irt.p_irt(scores[part], predicted[part], bank.weights[part])
-        weights = bank.anchor_sets["weights"]
-        weights = weights[seen] if weights[seen].all() else bank.weights[seen]
-        if len(seen) < len(part) and bank.models:
-            share = gp_irt.blend(fitted["bias"][number], fitted["variance"][number], len(seen), clustered=True)
-            score += share * (np.average(scores[seen], weights=weights) - score)
-        middle = (score * len(seen) + 2) / (len(seen) + 4)
-        spreads.append(np.sqrt(middle * (1 - middle) / len(seen) * (1 - len(seen) / len(part))))
-        found[scenario] = _estimate(score, spreads[-1], len(seen))
-    mean = np.mean([one.score for one in found.values()])
-    asked = sum(one.asked for one in found.values())
-    known = {item: float(score) for item, score in answers.items() if not np.isnan(score)}
-    return Result(found, _estimate(mean, np.linalg.norm(spreads) / len(found), asked), known)
+    scores, spent = np.full(len(bank.items), np.nan), np.zeros(len(bank.items), bool)
+    columns = [bank.column_of[item] for item in answers]
+    scores[columns], spent[columns] = _checked(list(answers), list(answers.values())), True
+    return _result(bank, scores, samples, spent & np.isnan(scores))
 
 
-def _estimate(score: float, spread: float, asked: int) -> Estimate:
-    score, low, high = np.clip([score, score - 1.96 * spread, score + 1.96 * spread], 0, 1).tolist()
-    return Estimate(score, low, high, asked)
+def _result(bank: Bank, scores: np.ndarray, samples: int, failed: np.ndarray) -> Result:
+    found = estimate_scenarios(bank, scores, samples)
+    if not found:
+        raise InputError("None of the bank's items has an answer. Check that the answers are for this bank.")
+    for scenario, one in found.items():
+        if failed[bank.columns[scenario]].any():
+            found[scenario] = replace(one, flags=(*one.flags, "missing_answers"))
+    unanswered = tuple(scenario for scenario in bank.columns if scenario not in found)
+    mean = mean_of(found, *(["missing_scenarios"] if unanswered else []))
+    return Result(found, mean, _answers(bank, scores), (), unanswered, win_rate(bank, found))
+
+
+def _audit_items(bank: Bank, spent: np.ndarray, count: int, seed: int) -> np.ndarray:
+    rng, drawn = np.random.default_rng(seed), [np.zeros(0, int)]
+    for part in bank.columns.values():
+        if count and len(free := part[~spent[part]]):
+            chances = bank.weights[free] / bank.weights[free].sum()
+            drawn.append(rng.choice(free, min(count, len(free)), replace=False, p=chances))
+    return np.concatenate(drawn)
+
+
+def _checked(ids: Sequence[str], given: Sequence[float]) -> np.ndarray:
+    try:
+        scores = np.array(given, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise InputError("A score is not a number. Give a number from 0 to 1 for each item.") from error
+    if scores.shape != (len(ids),):
+        raise InputError(f"{len(ids)} items were asked, and {scores.size} scores came back. Return one per item.")
+    if len(bad := np.flatnonzero((scores < 0) | (scores > 1))):
+        raise InputError(f"The score of item {ids[bad[0]]!r} is {scores[bad[0]]:g}. Give a number from 0 to 1.")
+    return scores
+
+
+def _ids(bank: Bank, columns: np.ndarray) -> list[str]:
+    return [bank.items[column].item_id for column in columns]
+
+
+def _answers(bank: Bank, scores: np.ndarray) -> dict[str, float]:
+    columns = np.flatnonzero(~np.isnan(scores))
+    return dict(zip(_ids(bank, columns), scores[columns].tolist(), strict=True))

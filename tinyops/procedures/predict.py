@@ -3,7 +3,6 @@
 import numpy as np
 
 from tinyops.bank.bank import Bank
-from tinyops.stats import gp_irt
 
 
 def expected_scores(bank: Bank, scores: np.ndarray) -> np.ndarray:
@@ -11,9 +10,10 @@ def expected_scores(bank: Bank, scores: np.ndarray) -> np.ndarray:
 
     An answered item gets its prediction too, not its answer.
     """
-    if bank.irt is not None:
-        return bank.irt.predict(gp_irt.binarise(scores, bank.parameters["thresholds"]))
     expected = np.empty(len(scores))
-    for part in bank.columns.values():
-        expected[part] = (np.nansum(scores[part]) + 1) / (np.isfinite(scores[part]).sum() + 2)
+    for scenario, part in bank.columns.items():
+        if scenario in bank.staged:
+            expected[part] = bank.staged[scenario].believe(scores[part]).expected()
+        else:
+            expected[part] = (np.nansum(scores[part]) + 1) / (np.isfinite(scores[part]).sum() + 2)
     return expected

@@ -8,9 +8,11 @@ import numpy as np
 import pandas as pd
 
 from tinyops.bank.bank import columns_by_scenario
+from tinyops.bank.fits import ReferenceModel
+from tinyops.config import validating
 from tinyops.errors import InputError
 from tinyops.readers.items import read_items
-from tinyops.readers.responses import LABELS, read_responses
+from tinyops.readers.responses import LABELS, Metrics, read_responses
 from tinyops.readers.tables import Source
 from tinyops.records import Item
 
@@ -27,36 +29,50 @@ class Reference:
     scores: np.ndarray  # (models, items), NaN where there is no answer
 
     @property
-    def families(self) -> np.ndarray:
-        """A number per model, shared by those that are too alike to test one another: a run's, or a publisher's."""
+    def family_names(self) -> pd.Series:
+        """Shared by models that are too alike to test one another: a run's, or a publisher's."""
         names = self.labels.model
         families = names.map(lambda name: re.split("/" if "/" in name else "[-_|]", name)[0].lower())
         # One team's models all bear its name, and then the name tells nothing.
         if families.value_counts().iloc[0] > LARGEST_FAMILY * len(names):
             families = names
-        if "run" in self.labels and self.labels.run.nunique(dropna=False) > 1:
-            families = families.where(self.labels.run.isna(), "run " + self.labels.run.astype(str))
-        return pd.factorize(families)[0]
+        if "run" not in self.labels:
+            return families
+        families = families.where(self.labels.run.isna(), "run " + self.labels.run.astype(str))
+        if families.value_counts().iloc[0] >= len(names) - 1:  # a lone run can only be tested on stretches of itself
+            order = pd.to_numeric(self.labels.get("step", names), errors="coerce").fillna(0).rank(method="first") - 1
+            return families + ", part " + (order * 4 // len(names) + 1).astype(int).astype(str)
+        return families
+
+    @property
+    def families(self) -> np.ndarray:
+        return pd.factorize(self.family_names)[0]
+
+    @property
+    def models(self) -> tuple[ReferenceModel, ...]:
+        rows = self.labels.assign(family=self.family_names).to_dict("records")
+        known = [{str(name): cell for name, cell in row.items() if not pd.isna(cell)} for row in rows]
+        with validating("The responses' model, date, run and step"):
+            return tuple(
+                ReferenceModel.model_validate(
+                    {name: cell if name == "step" else str(cell) for name, cell in row.items()}
+                )
+                for row in known
+            )
 
 
-def read_reference(responses: Source | Sequence[Source], items: Source | None) -> Reference:
+def read_reference(responses: Source | Sequence[Source], items: Source | None, metric: Metrics = None) -> Reference:
     sources = list(responses) if isinstance(responses, list | tuple) else [responses]
     if not sources:
         raise InputError("No responses were given. Give a table with a row per model and a column per item.")
-    table = read_responses(*sources).sort_values("model")  # the order of the rows must not change the bank
+    listed = None if items is None else read_items(items)
+    table = read_responses(*sources, items=listed, metric=metric)
     labels = table[[name for name in LABELS if name in table]]
-    answered = table.columns.drop(labels.columns)
-    if items is None:
-        listed = tuple(Item(item_id, UNNAMED_SCENARIO, UNNAMED_SCENARIO) for item_id in answered)
-    else:
-        listed = read_items(items)
+    if listed is None:
+        listed = tuple(Item(name, UNNAMED_SCENARIO, UNNAMED_SCENARIO) for name in table.columns.drop(labels.columns))
     ids = [item.item_id for item in listed]
-    if len(unknown := answered.difference(ids, sort=False)):
-        raise InputError(
-            f"The responses have {len(unknown)} columns that are not among the items, such as {unknown[0]!r}. "
-            "Add them to the items file, or remove them."
-        )
-    scores = table.reindex(columns=ids).to_numpy(dtype=np.float32)
+    order = labels.model.argsort().to_numpy()  # the order of the rows must not change the bank
+    labels, scores = labels.iloc[order], table.reindex(columns=ids).to_numpy(dtype=np.float32)[order]
     seen = ~np.isnan(scores)
     if len(unanswered := np.flatnonzero(~seen.any(axis=0))):
         raise InputError(

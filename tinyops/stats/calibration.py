@@ -7,15 +7,16 @@ import torch
 from pyro.infer import TraceMeanField_ELBO
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from tinyops.stats.gp_irt import Irt
+from tinyops.stats.gp_irt import Irt, binarise
 
 STEPS = 150
 LEARNING_RATE = 0.1
 FIRST_SPREAD = 0.1
 
 
-def calibrate(right: np.ndarray, dimensions: int, seed: int) -> Irt:
-    """Fit P(right) = sigmoid(discrimination · ability − difficulty) to 0, 1 or NaN, as (models, items)."""
+def calibrate(scores: np.ndarray, thresholds: np.ndarray, dimensions: int, seed: int) -> Irt:
+    """Fit P(right) = sigmoid(discrimination · ability − difficulty) to (models, items) scores or NaN."""
+    right = binarise(scores, thresholds)
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     seen = torch.as_tensor(~np.isnan(right), dtype=torch.float32, device=device)
     outcome = torch.as_tensor(np.nan_to_num(right), dtype=torch.float32, device=device)
@@ -57,7 +58,7 @@ def calibrate(right: np.ndarray, dimensions: int, seed: int) -> Irt:
             schedule.step()
 
     ability, discrimination, difficulty = (means[name].detach().cpu().numpy() for name in starts)
-    return Irt(discrimination, difficulty[:, 0], ability.mean(axis=0))
+    return Irt(discrimination, difficulty[:, 0], ability.mean(axis=0), thresholds)
 
 
 def _start_from_svd(outcome: torch.Tensor, seen: torch.Tensor, dimensions: int) -> dict[str, torch.Tensor]:

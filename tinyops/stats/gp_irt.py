@@ -16,9 +16,11 @@ class Irt:
     discrimination: np.ndarray  # (items, dimensions)
     difficulty: np.ndarray  # (items,)
     typical_ability: np.ndarray  # (dimensions,)
+    thresholds: np.ndarray  # (items,) from which a score counts as right
 
-    def predict(self, right: np.ndarray) -> np.ndarray:
-        """Every item's chance of a right answer, from one model's 0, 1 or NaN on each."""
+    def predict(self, scores: np.ndarray) -> np.ndarray:
+        """Every item's chance of a right answer, from one model's score or NaN on each."""
+        right = binarise(scores, self.thresholds)
         seen = ~np.isnan(right)
         slopes, difficulty, outcome = self.discrimination[seen].astype(float), self.difficulty[seen], right[seen]
 
@@ -51,8 +53,8 @@ def threshold(scores: np.ndarray) -> float:
     return float(values[np.abs(at_or_above - seen.sum()).argmin()])
 
 
-def binarise(scores: np.ndarray, thresholds: np.ndarray | float) -> np.ndarray:
-    return np.where(np.isnan(scores), np.float32("nan"), scores >= thresholds)
+def binarise(scores: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
+    return np.where(np.isnan(scores), np.float32("nan"), scores.astype(np.float32) >= thresholds.astype(np.float32))
 
 
 def p_irt(scores: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> float:

@@ -1,0 +1,72 @@
+"""The steps from reference answers to a bank, which a fit and each of its validation folds share."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tinyops.bank.bank import Bank
+from tinyops.stats import gp_irt
+from tinyops.stats.anchors import AnchorSet, cluster_anchors
+from tinyops.stats.population import at
+from tinyops.stats.population_fit import fill_missing, fit_population
+from tinyops.stats.survey import stratified_sample
+
+
+@dataclass(frozen=True)
+class Calibration:
+    irt: gp_irt.Irt
+    bias: Mapping[str, float]
+    """By scenario, the IRT model's error on held-out models. Only the one-round methods need it."""
+
+
+def with_parameters(bank: Bank, scores: np.ndarray, calibration: Calibration | None) -> Bank:
+    """`scores` is (models, items). A scenario that fewer than two of the models answered gets no population."""
+    parameters = dict(vars(calibration.irt)) if calibration else {}
+    for scenario, part in bank.columns.items():
+        block = scores[:, part]
+        if len(rows := np.flatnonzero(~np.isnan(block).all(axis=1))) > 1:
+            population = fit_population(block[rows], bank.weights[part], np.random.default_rng(bank.seed))
+            arrays = population.arrays() | {"models": rows}
+            parameters |= {f"{scenario}/{name}": array for name, array in arrays.items()}
+    return replace(bank, parameters=parameters)
+
+
+def with_anchors(bank: Bank, count: int, scores: np.ndarray | None, calibration: Calibration | None) -> Bank:
+    """The bank with `count` anchors per scenario: its method's, and stratified random ones to fall back on."""
+    fits, arrays = {}, {}
+    for scenario, part in bank.columns.items():
+        fit = bank.fits[scenario].model_copy(update={"anchors": count})
+        sets = {"random": _random(bank, scenario, count, by_difficulty=True)}
+        if scenario in bank.staged and fit.picks_by_answers:
+            positions = bank.staged[scenario].common_items(count) if count < len(part) else np.arange(len(part))
+            sets["fixed"] = AnchorSet(positions, np.zeros(len(positions)))  # their weights depend on the answers
+        elif scenario in bank.staged and scores is not None and calibration:
+            block = scores[:, part][bank.parameters[f"{scenario}/models"]]
+            sets["fixed"] = _one_round(bank, scenario, count, block, calibration.irt)
+            variance, clustered = float(np.nanvar(block, axis=1).mean()), fit.method != "random"
+            share = gp_irt.blend(calibration.bias[scenario], variance, count, clustered)
+            fit = fit.model_copy(update={"anchor_share": share})
+        fits[scenario] = fit
+        arrays |= {f"{scenario}/{kind}/{name}": array for kind in sets for name, array in vars(sets[kind]).items()}
+    return replace(bank, fits=fits, anchor_sets=arrays)
+
+
+def _one_round(bank: Bank, scenario: str, count: int, block: np.ndarray, irt: gp_irt.Irt) -> AnchorSet:
+    part, method = bank.columns[scenario], bank.fits[scenario].method
+    if method == "random":
+        return _random(bank, scenario, count, by_difficulty=False)
+    if method == "correctness":
+        points = fill_missing(block).T
+    else:
+        points = np.column_stack([irt.discrimination[part], irt.difficulty[part]])
+    return cluster_anchors(points, bank.weights[part], count, bank.seed)
+
+
+def _random(bank: Bank, scenario: str, count: int, by_difficulty: bool) -> AnchorSet:
+    weights, groups = bank.weights[bank.columns[scenario]], bank.subscenarios[scenario][1]
+    ease = np.zeros(len(weights))
+    if by_difficulty and scenario in bank.staged:
+        population = bank.staged[scenario].population
+        ease = at(population.curves, np.quantile(population.abilities, 0.75))
+    return stratified_sample(weights, groups, ease, count, np.random.default_rng(bank.seed))

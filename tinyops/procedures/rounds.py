@@ -1,0 +1,58 @@
+"""Which items to ask, round by round."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from tinyops.bank.bank import Bank
+from tinyops.errors import InputError
+from tinyops.stats.survey import interval
+
+STAGES = (0.2, 0.44, 0.7, 1.0)
+"""The share of the budget that `staged` has asked after each round."""
+BATCH = 10
+FEWEST_TO_STOP = 20
+
+
+def rounds(bank: Bank, scores: np.ndarray, width: float | None = None) -> Iterator[tuple[np.ndarray, bool]]:
+    """Each round's columns, and whether it is surely the last. The caller writes its answers into `scores`."""
+    plans = {scenario: _counts(bank, scenario, width) for scenario in bank.columns}
+    spent = np.zeros(len(scores), bool)
+    while plans:
+        chosen = []
+        for scenario, counts in list(plans.items()):
+            part, count = bank.columns[scenario], counts.pop(0)
+            if not spent[part].any():
+                chosen.append(part[bank.anchor_set(scenario).positions[:count]])
+            elif width is not None and _narrow_enough(bank, scenario, scores[part], width):
+                counts.clear()
+            else:
+                chosen.append(part[bank.staged[scenario].next_items(scores[part], spent[part], count)])
+            if not counts:
+                del plans[scenario]
+        if chosen:
+            columns = np.sort(np.concatenate(chosen))
+            spent[columns] = True
+            yield columns, not plans
+
+
+def _counts(bank: Bank, scenario: str, width: float | None) -> list[int]:
+    fit = bank.fits[scenario]
+    if width is not None and not fit.picks_by_answers:
+        raise InputError(
+            f"A {fit.method!r} bank asks its items in one round, so it cannot stop at a width. "
+            "Leave the width out, or use a staged or adaptive bank."
+        )
+    if not fit.picks_by_answers or bank.asks_random_items(scenario) or fit.anchors >= len(bank.columns[scenario]):
+        return [fit.anchors]
+    if fit.method == "adaptive" or width is not None:
+        totals = [*range(BATCH, fit.anchors, BATCH), fit.anchors]
+    else:
+        totals = sorted({max(1, round(share * fit.anchors)) for share in STAGES})
+    return np.diff([0, *totals]).tolist()
+
+
+def _narrow_enough(bank: Bank, scenario: str, scores: np.ndarray, width: float) -> bool:
+    belief = bank.staged[scenario].believe(scores)
+    low, high = interval(belief.score, bank.fits[scenario].reach * belief.spread)
+    return len(belief.asked) >= FEWEST_TO_STOP and high - low <= width

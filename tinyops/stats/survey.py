@@ -1,0 +1,73 @@
+"""Stratified random items, and estimates that hold for any model because they assume nothing about it."""
+
+import numpy as np
+
+from tinyops.stats.anchors import AnchorSet
+
+BETWEEN_SUBSCENARIOS = 0.2
+"""A generous standard deviation of subscenarios' scores, for those that have no answer."""
+
+
+def stratified_sample(
+    weights: np.ndarray, subscenarios: np.ndarray, difficulty: np.ndarray, count: int, rng: np.random.Generator
+) -> AnchorSet:
+    """A systematic sample in proportion to weight, along the items in order of subscenario and difficulty."""
+    if count >= len(weights):
+        return AnchorSet(np.arange(len(weights)), weights)
+    chances = weights * count
+    while chances.max() > 1:
+        sure = chances >= 1
+        chances = np.where(sure, 1, weights * (count - sure.sum()) / weights[~sure].sum())
+    order = np.lexsort((rng.random(len(weights)), difficulty, subscenarios))
+    places = np.searchsorted(np.cumsum(chances[order]), rng.uniform(1e-6, 1 - 1e-6) + np.arange(count))
+    positions = np.unique(order[places])
+    shares = weights[positions] / chances[positions]
+    return AnchorSet(positions, shares / shares.sum())
+
+
+def answer_weights(asked: np.ndarray, weights: np.ndarray, subscenarios: np.ndarray, design: AnchorSet) -> np.ndarray:
+    """What each answer stands for: the design's weight if it chose them all, else its share of its subscenario."""
+    planned = np.zeros(len(weights))
+    planned[design.positions] = design.weights
+    if planned[asked].all() and planned[asked].sum() > 0.8:
+        shares = planned[asked]
+    else:
+        groups = subscenarios[asked]
+        shares = np.bincount(subscenarios, weights)[groups] / np.bincount(groups)[groups]
+    return shares / shares.sum()
+
+
+def survey_spread(
+    given: np.ndarray, shares: np.ndarray, asked: np.ndarray, weights: np.ndarray, subscenarios: np.ndarray
+) -> float:
+    """The standard deviation of `shares @ given` about the score, taking no credit for strata of difficulty."""
+    mean = shares @ given
+    # One made-up answer at each extreme keeps a few like answers from passing for certainty.
+    variance = (len(given) * shares @ (given - mean) ** 2 + (mean**2 + (1 - mean) ** 2) / 2) / (len(given) + 1)
+    misweighted = weights.copy()
+    misweighted[asked] -= shares
+    by_subscenario = np.bincount(subscenarios, misweighted)
+    return float(
+        np.sqrt(variance * misweighted @ misweighted + BETWEEN_SUBSCENARIOS**2 * by_subscenario @ by_subscenario)
+    )
+
+
+def random_error(scores: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:
+    """Each model's expected absolute error with the plain mean of `count` random items, by the normal law."""
+    variance = np.maximum(scores**2 @ weights - (scores @ weights) ** 2, 0)
+    return np.sqrt(2 / np.pi * variance / count * max(0, 1 - count / len(weights)))
+
+
+def interval(score: float, reach: float) -> tuple[float, float]:
+    """About `score ± reach`, leaning away from 0 and 1 as Wilson's interval does."""
+    if reach <= 0:
+        return score, score
+    pull = reach**2 / max(score * (1 - score), reach / 2)
+    centre = (score + pull / 2) / (1 + pull)
+    half = np.sqrt(pull * score * (1 - score) + pull**2 / 4) / (1 + pull)
+    return float(np.clip(centre - half, 0, score)), float(np.clip(centre + half, score, 1))
+
+
+def effective_share(shares: np.ndarray) -> float:
+    """Kish's effective sample size, over the number of answers."""
+    return float(shares.sum() ** 2 / (shares @ shares) / len(shares))
