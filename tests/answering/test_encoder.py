@@ -102,6 +102,7 @@ def test_a_chat_model_writes_what_its_template_and_greedy_decoding_give(folder):
 
 @pytest.mark.vllm
 def test_both_engines_read_the_ids_of_a_real_chat_template_and_write_the_same(monkeypatch):
+    Answerer(load_settings(engine="vllm"))  # sets the variables that vLLM reads on import
     from vllm import LLM, SamplingParams
 
     read, generate = [], LLM.generate

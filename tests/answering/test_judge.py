@@ -16,9 +16,9 @@ from tinyops.settings import load_settings
 CATEGORIES = {"wrong": 0, "partial": 0.5, "right": 1}
 
 
-def by_rubric(categories=CATEGORIES, **judge):
+def by_rubric(**judge):
     return generating(
-        judge={"model": "judge", "rubric": "Is it true of {{ scenario }}?"} | judge, categories=categories
+        judge={"model": "judge", "rubric": "Is it true of {{ scenario }}?"} | judge, categories=CATEGORIES
     )
 
 
@@ -128,7 +128,7 @@ def test_a_liking_for_the_first_place_cancels(server):
 
 def test_a_server_without_probabilities_fails_unless_the_protocol_does_without(server):
     server.reply = lambda body: verdict("A" if shown(body, "answer_A") == "ours" else "B")
-    assert "logprobs: false" in grade(pairwise(), "ours", grading=server.grading(), answer="theirs").failure
+    assert "`logprobs` to false" in grade(pairwise(), "ours", grading=server.grading(), answer="theirs").failure
     assert grade(pairwise(logprobs=False), "ours", grading=server.grading(), answer="theirs").score == 1
 
 

@@ -1,18 +1,21 @@
 """Grading what a model wrote. It runs beside the caller, where graders and keys are, and needs no model."""
 
 import math
+import traceback
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache
 from numbers import Real
+from pathlib import PurePath
 
 import numpy as np
 
 from tinyops.answering.judge import JudgeClient
 from tinyops.engines.engine import before_stop
 from tinyops.errors import EndpointError, GradingError, UnreachableError
+from tinyops.progress import log
 from tinyops.protocols.equivalence import Equivalence
 from tinyops.protocols.extractors import token_f1
 from tinyops.protocols.generation import Generation
@@ -52,14 +55,13 @@ class Grading:
         """The answers with their scores, NaN where grading failed. Those of likelihood protocols come scored."""
         self.prepare(prompt.protocol for prompt in prompts)
         self._given.update(answer.scenario for answer in answers)
-        pairs = [(one, answer) for one, answer in zip(prompts, answers, strict=True)]
+        pairs = [(one, replace(answer, prompt_digest=one.digest)) for one, answer in zip(prompts, answers, strict=True)]
         graded = []
         pool = ThreadPoolExecutor(self._threads)
         try:
             # Only judges get threads: a user's grader may not be safe in one.
-            calls = [
-                getattr(pair[0].protocol.scoring, "judge", 0) and pool.submit(self._grade, *pair) for pair in pairs
-            ]
+            judged = [getattr(prompt.protocol.scoring, "judge", None) for prompt in prompts]
+            calls = [judge and pool.submit(self._grade, *pair) for judge, pair in zip(judged, pairs, strict=True)]
             for call, (prompt, answer) in zip(calls, pairs, strict=True):
                 try:
                     graded.append(call.result() if call else self._grade(prompt, answer))
@@ -76,9 +78,10 @@ class Grading:
         failed, allowed = self._failed[scenario], MOST_FAILED * self._given[scenario]
         if failed > allowed + 3 * math.sqrt(allowed):
             fault = UnreachableError if isinstance(error, UnreachableError) else GradingError
-            raise fault(
-                f"Grading failed for {failed} answers of {scenario!r}, too many for a score: {cause}."
-            ) from error
+            raise fault(f"Grading failed for {failed} answers of {scenario!r}, too many for a score: {cause}.")
+        if failed == 1:
+            log.warning("Grading failed for %r, so it counts as unanswered: %s.", answer.item_id, cause)
+        cause = cause.partition(": ")[0]  # a server's own words may quote a private item
         return replace(answer, score=math.nan, unparsed=False, category=None, failure=cause)
 
     def _grade(self, prompt: Prompt, answer: Answer) -> Answer:
@@ -118,8 +121,10 @@ class Grading:
     def _by_grader(self, prompt: Prompt, scoring: Generation, grader: Grader, text: str) -> float | str:
         try:
             grade = self._function(grader)(prompt.item, text)
-        except (Exception, SystemExit) as error:  # its message may quote a private item, so only its type is kept
-            raise GradingError(f"the grader {grader.name!r} raised {type(error).__name__}") from error
+        except (Exception, SystemExit) as error:  # its message may quote a private item
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            where = f"line {place.lineno} of {PurePath(place.filename).name}"
+            raise GradingError(f"the grader {grader.name!r} raised {type(error).__name__} in {where}") from error
         if isinstance(grade, str) and grade in scoring.categories:
             return grade
         if isinstance(grade, Real | np.bool_) and 0 <= float(grade) <= 1:

@@ -120,7 +120,7 @@ def _probability_of_a(choice: Any) -> float:
     """A's share of the probability of A and B at the verdict's token, as in AlpacaEval 2."""
     verdict = _verdict(choice, _SIDES)
     if not (tokens := (choice.get("logprobs") or {}).get("content")):
-        raise GradingError("the judge gave no log-probabilities; set its `logprobs: false`")
+        raise GradingError("the judge gave no log-probabilities; set its `logprobs` to false")
     spot = [token for token in tokens if _side(token) == verdict][-1]
     chances = {token["token"]: (_side(token), math.exp(token["logprob"])) for token in [spot, *spot["top_logprobs"]]}
     first, second = (sum(chance for named, chance in chances.values() if named == side) for side in _SIDES)

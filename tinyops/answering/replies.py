@@ -22,10 +22,4 @@ def read_replies(encoded: Encoded, replies: Sequence[Reply], trial: int) -> Answ
         assert isinstance(written, Written)
         return answer(np.nan, output=written.text, cut_off=written.cut_off)
     log_likelihoods = np.array(replies, dtype=float)
-    right = log_likelihoods[[option.right for option in prompt.options]]
-    return answer(
-        scoring.score(prompt.options, log_likelihoods),
-        output=prompt.options[int(scoring.merits(prompt.options, log_likelihoods).argmax())].label,
-        log_likelihoods=tuple(log_likelihoods.tolist()),
-        right_log_probability=float(np.logaddexp.reduce(right)),
-    )
+    return answer(log_likelihoods=tuple(log_likelihoods.tolist()), **scoring.outcome(prompt.options, log_likelihoods))

@@ -30,14 +30,16 @@ class Equivalence:
         if box in targets:
             return True
         with self._lock:
-            process = self._process = self._process or self._start()
+            if not self._process or self._process.poll() is not None:
+                self._process = self._start()
+            process = self._process
             assert process.stdin
             assert process.stdout
             print(json.dumps([_boxed(box) if box else text, [*map(_boxed, targets)]]), file=process.stdin, flush=True)
             if reply := process.stdout.readline():
                 return json.loads(reply)
-            self._process = None
-        if process.wait() == -signal.SIGPROF:
+            status = process.wait()
+        if status == -signal.SIGPROF:
             raise GradingError(f"math-verify did not decide within {self._cpu_seconds:g} s")
         raise GradingError("math-verify crashed; check that `import math_verify` works")
 
@@ -65,6 +67,7 @@ def _boxed(latex: str) -> str:
 def _serve(cpu_seconds: float) -> None:
     from math_verify import parse, verify
 
+    parse(_boxed("x"), parsing_timeout=None)  # builds the parser before the clock runs
     for line in sys.stdin:
         signal.setitimer(signal.ITIMER_PROF, cpu_seconds)  # ends this process, and a busy machine does not hasten it
         text, targets = json.loads(line)

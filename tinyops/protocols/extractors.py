@@ -18,7 +18,9 @@ _NUMBER = re.compile(
 _PLAIN_NOTATION = (
     (r"[−–]", "-"),
     (r"(?<=\d)(?:\{,\}|,\\!|\\,|[\u00a0\u2009\u202f])(?=\d{3})", ","),
+    (r"(?<=\d) (?=0\d\d(?!\d))", ","),
     (r"(?<=\d)(?=\\[dt]?frac)", " "),
+    (r"\\[dt]?frac(\d)(\d)", r"\1/\2"),
     (r"\\[dt]?frac\{(-?\d+)\}\{(\d+)\}", r"\1/\2"),
     (r"(?<=[A-Za-z}])[\^_]\{?-?\d+\}?", ""),  # the 2 of m^2 is no answer
 )
@@ -26,12 +28,16 @@ _UNIT = r"(?:[\s%°./]|[^\W\d])*"
 
 _MARKUP = re.compile(r"\\(?:text|math)\w*|[*_`${}]|\\[()\[\]]")
 _STATEMENT = re.compile(
-    r"(?i)(?:\banswer|\b(?:correct|right|best) (?:choice|option))(?: is| would be|\"?\s?[:：=])[\s:\"]*|<answer>\s*"
+    r"""(?i: (?:\banswer(?:\ to\ th\w+\ \w+)? | \b(?:correct|right|best)\ (?:choice|option))
+             (?:\ is|\ (?:would|should|must)\ be|"?\s?[-:：=\n]) (?:\ (?:therefore|thus|clearly))?
+           | <answer> | \bI\ (?:choose|pick|select)\b | 答案[是为：:] ) [\s:"]*
+    | \(?\b(?=[A-Z]\)?\ is\ (?:the\ )?(?:correct|right|best)\b)""",
+    re.VERBOSE,
 )
 _LETTER = re.compile(
     r"""(?i:(?:option|choice|letter)\ )? [(\[]?
     (?: (?![AI](?:['’]|\ (?!because|since|as\b|is\b)[a-z]))  # "A dog" and "I think" name no choice
-        ([A-Z]) (?![\w-]|\.\w|\)?(?:\ or\ |\ and\ |,\ ?|/)\(?[A-Z]\b(?!['’]|\ [a-z]))
+        ([A-Z]) (?![\w-]|\.\w|\)?(?:\ or\ |\ and\ |,\ ?|/)\(?[A-Z]\b(?!['’]|\)?\ (?!or\b|and\b)[a-z]))
       | ([a-z]) (?=[)\]]|\.?$) )""",
     re.VERBOSE | re.MULTILINE,
 )
@@ -55,7 +61,9 @@ def last_box(text: str) -> str | None:
 
 def last_number(text: str) -> Fraction | None:
     """The last number in the last box, or in the whole text if there is no box."""
-    matches = list(_NUMBER.finditer(_plain_notation(last_box(text) or text)))
+    if box := last_box(text):  # where spaces mean nothing, and words after a number are its unit
+        text = re.sub(r"(?<=-) +|(?<=\d) (?=\d{3})|(?<=\d)\s*\\text\{[^{}]*\}$", "", box)
+    matches = list(_NUMBER.finditer(_plain_notation(text)))
     return _value(matches[-1]) if matches else None
 
 
@@ -70,7 +78,10 @@ def letter(text: str, choices: Sequence[str] = ()) -> str | None:
     """The choice named in the last box, else by the last "answer is", else on the first or the last line."""
     plain = _MARKUP.sub("", text).strip()
     stated = [plain[match.end() : match.end() + 500] for match in _STATEMENT.finditer(plain)]
-    places = [_MARKUP.sub("", last_box(text) or ""), *reversed(stated), plain, plain.rpartition("\n")[2]]
+    lists_choices = re.search(r"(?m)^\(?A[.)] ", plain) and re.search(r"(?m)^\(?B[.)] ", plain)
+    lines = plain.split("\n")
+    ends = [line for line in (lines[0], lines[-1]) if not lists_choices or len(line) <= len("(A).")]
+    places = [_MARKUP.sub("", last_box(text) or ""), *reversed(stated), *ends]
     letters = ascii_uppercase[: len(choices) or None]
     by_text = {_bare(choice): name for name, choice in zip(letters, choices, strict=False)}
     for place in places:
