@@ -24,7 +24,7 @@ _COMMANDS = {
     "bank diff": "bank_versions:diff",
     "bank promote": "bank_versions:promote",
     "bank refit": "refit:refit",
-    "bank rescore": "rescore:rescore",
+    "bank rescore": "bank_versions:rescore",
 }
 _STYLE = {"no_args_is_help": True, "pretty_exceptions_enable": False, "rich_markup_mode": None, "add_completion": False}
 

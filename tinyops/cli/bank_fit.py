@@ -20,6 +20,7 @@ def fit(
     fewshot: options.Fewshot = None,
     protocol: options.Protocol = None,
     shots: options.Shots = None,
+    chat: options.Chat = False,
     out: Annotated[Path | None, Option(help="A folder to save the bank as.")] = None,
     name: Annotated[str | None, Option(help="Register the bank in MLflow as the current version of this name.")] = None,
     anchors: Annotated[int, Option(min=1, help="Items to ask per scenario.")] = 100,
@@ -42,7 +43,7 @@ def fit(
     }
     fitting = {key: value for key, value in given.items() if value is not None}
     bank, refs = fit_and_keep(
-        services, responses, out, name, private, anchors=anchors, seed=seed, weighting=weighting, **fitting
+        services, responses, out, name, private, chat, anchors=anchors, seed=seed, weighting=weighting, **fitting
     )
     summary = f"{len(bank.items)} items in {', '.join(bank.scenarios)}, fitted on {len(bank.models)} models."
     return Output({"digest": bank.digest, "refs": refs}, [summary, f"Use it with --bank {' or '.join(refs)}"])

@@ -2,7 +2,9 @@
 
 import re
 import tempfile
+from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 from mlflow.entities.model_registry import ModelVersion, RegisteredModel
 from mlflow.exceptions import MlflowException
@@ -45,7 +47,30 @@ class BankRegistry:
                 bank.save(folder := Path(scratch, "bank"))
                 self._client.log_artifacts(run_id, str(folder), "bank")
             source = f"{self._client.get_run(run_id).info.artifact_uri}/bank"
-            return int(self._client.create_model_version(name, source, run_id, {DIGEST_TAG: bank.digest}).version)
+            facts = {"parent": bank.about.get("parent") or self._current_digest(name)} | _facts(bank)
+            tags = {DIGEST_TAG: bank.digest} | {f"tinyops.{fact}": str(value) for fact, value in facts.items()}
+            return int(self._client.create_model_version(name, source, run_id, tags).version)
+
+    def describe(self, name: str | None = None) -> list[dict[str, Any]]:
+        """Every version of one bank, or of all, from its tags alone."""
+        with self._store.calling("list the banks"):
+            banks = self._client.search_registered_models(f"tags.`{_KIND_TAG}` = 'bank'", max_results=1000)
+        return [
+            {
+                "ref": f"{bank.name}/{version.version}",
+                "aliases": sorted(
+                    alias for alias, number in bank.aliases.items() if str(number) == str(version.version)
+                ),
+                "created": datetime.fromtimestamp(version.creation_timestamp / 1000, UTC).isoformat(timespec="seconds"),
+                **{
+                    tag.removeprefix("tinyops."): text
+                    for tag, text in version.tags.items()
+                    if tag.startswith("tinyops.")
+                },
+            }
+            for bank in ([self._existing(name)] if name else banks)
+            for version in self.versions(bank.name)
+        ]
 
     def promote(self, name: str, version: int) -> None:
         self.find(name, str(version))
@@ -57,12 +82,7 @@ class BankRegistry:
             return sorted(self._client.search_model_versions(f"name = '{name}'"), key=lambda one: int(one.version))
 
     def find(self, name: str, version_or_alias: str) -> ModelVersion:
-        registered = self._registered(name)
-        if registered is None:
-            raise BankError(
-                f"There is no bank {name!r}: no such folder, none built in, and none in MLflow at {self._store.name}. "
-                "Check the name, or fit one with `tinyops bank fit`."
-            )
+        registered = self._existing(name)
         number = str(registered.aliases.get(version_or_alias, version_or_alias))
         versions = {str(version.version): version for version in self.versions(name)}
         if number not in versions:
@@ -77,6 +97,17 @@ class BankRegistry:
             raise BankError(f"The files of {version.name}/{version.version} were replaced. Use another version.")
         return bank
 
+    def _current_digest(self, name: str) -> str:
+        return str(self.find(name, CURRENT).tags[DIGEST_TAG]) if CURRENT in self._existing(name).aliases else ""
+
+    def _existing(self, name: str) -> RegisteredModel:
+        if registered := self._registered(name):
+            return registered
+        raise BankError(
+            f"There is no bank {name!r}: no such folder, none built in, and none in MLflow at {self._store.name}. "
+            "Check the name, or fit one with `tinyops bank fit`."
+        )
+
     def _registered(self, name: str) -> RegisteredModel | None:
         with self._store.calling(f"look up {name}"):
             try:
@@ -88,3 +119,18 @@ class BankRegistry:
         if registered.tags.get(_KIND_TAG) != "bank":
             raise BankError(f"{name} is a model in MLflow's registry, not a bank. Use another name.")
         return registered
+
+
+def errors_in_points(bank: Bank) -> dict[str, float]:
+    """Each scenario's error on held-out families of models, at the bank's own number of anchors."""
+    return {
+        scenario: round(100 * check.error, 2)
+        for scenario, fit in bank.fits.items()
+        for check in fit.checks
+        if check.held_out == "families" and check.anchors == min(fit.anchors, len(bank.columns[scenario]))
+    }
+
+
+def _facts(bank: Bank) -> dict[str, Any]:
+    errors = ", ".join(f"{scenario} {error}" for scenario, error in errors_in_points(bank).items())
+    return {"models": len(bank.models), "method": bank.method, "anchors": bank.anchors, "error": errors[:4000]}

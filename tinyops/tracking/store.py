@@ -101,6 +101,12 @@ class Store:
                 self.client.delete_run(own)
         return oldest
 
+    def run_ids(self, experiment: str) -> list[str]:
+        with self.calling(f"list the runs of {experiment!r}"):
+            if not (found := self.client.get_experiment_by_name(experiment)):
+                raise TrackingError(f"MLflow at {self.name} has no experiment {experiment!r}. Check the name.")
+            return [run.info.run_id for run in self.client.search_runs([found.experiment_id], max_results=50000)]
+
     def experiment_id(self, name: str | None = None) -> str:
         name = name or self._experiment
         with self.calling(f"open the experiment {name!r}"):

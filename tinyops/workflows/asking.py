@@ -1,7 +1,8 @@
 """A bank made ready for putting its items to a model."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,12 +11,15 @@ from tinyops.answering.grading import Grading
 from tinyops.bank.bank import Bank
 from tinyops.errors import BankError, InputError
 from tinyops.procedures.fit import bank_without_reference
-from tinyops.protocols.catalog import ProtocolRefs, assign_protocols
+from tinyops.protocols.catalog import ProtocolRefs, assign_protocols, load_protocol
 from tinyops.protocols.prompts import Prompt, Prompter
+from tinyops.protocols.protocol import Protocol
 from tinyops.readers.items import read_examples
 from tinyops.readers.tables import Source
+from tinyops.records import Answer, Item
 from tinyops.workflows.banks import BankRef, as_pinned, resolve_bank
 from tinyops.workflows.services import Services
+from tinyops.workflows.text import examples_for, has_text, with_text
 
 if TYPE_CHECKING:
     from tinyops.tracking.run_log import RunLog
@@ -24,6 +28,10 @@ if TYPE_CHECKING:
 def metric_name(scenario: str) -> str:
     """MLflow allows few characters in a name."""
     return re.sub(r"[^\w-]+", "_", scenario)[:100]
+
+
+def through_chat(protocols: Mapping[str, Protocol]) -> dict[str, Protocol]:
+    return {scenario: protocol.model_copy(update={"chat": True}) for scenario, protocol in protocols.items()}
 
 
 @dataclass(frozen=True)
@@ -35,10 +43,10 @@ class AskableBank:
 
     def __post_init__(self) -> None:
         bank = self.bank
-        if bare := next((item for item in bank.items if not item.fields.keys() - {"text_hash"}), None):
+        if bare := next((item for item in bank.items if not has_text(item)), None):
             raise BankError(
                 f"The bank has no text for items such as {bare.item_id!r}, so no model can be asked. "
-                "Fit it with --items and a file that holds the questions, or use `tinyops estimate` on a harness's log."
+                "Give --items a file that holds the questions, or use `tinyops estimate` on a harness's log."
             )
         if unset := [scenario for scenario in bank.scenarios if scenario not in bank.protocols]:
             raise BankError(f"There is no protocol for {unset[0]!r}. Give --protocol, and --fewshot if it has shots.")
@@ -54,6 +62,10 @@ class AskableBank:
     @cached_property
     def _prompters(self) -> dict[str, Prompter]:
         return {scenario: Prompter(protocol) for scenario, protocol in self.bank.protocols.items()}
+
+    def would_ask(self, answer: Answer) -> bool:
+        """Whether a stored answer is to one of these items, under the very same prompt and decoding."""
+        return answer.item_id in self.bank.column_of and answer.prompt_digest == self.prompt_for(answer.item_id).digest
 
     def prompt_for(self, item_id: str) -> Prompt:
         item = self.bank.items[self.bank.column_of[item_id]]
@@ -77,7 +89,7 @@ class BankChoice:
         pinned = run_log.pinned_bank() if run_log else None
         bank, ref = self._from_items() if self.bank is None else self._from_bank(services, self.bank, pinned)
         if self.chat:
-            bank = bank.under({name: one.model_copy(update={"chat": True}) for name, one in bank.protocols.items()})
+            bank = bank.under(through_chat(bank.protocols))
         askable = AskableBank(bank, ref)
         Grading(services.settings).prepare(bank.protocols.values())
         if run_log:
@@ -95,7 +107,25 @@ class BankChoice:
         if self.anchors:
             raise InputError("A bank has its own number of anchors. Leave --anchors out, or fit another bank.")
         bank, fixed_ref = resolve_bank(services, as_pinned(ref, pinned["ref"]) if pinned else ref)
-        if self.protocol or self.fewshot is not None or self.shots is not None:
-            examples = () if self.fewshot is None else read_examples(self.fewshot)
-            bank = bank.under(assign_protocols(bank.items, self.protocol or bank.protocols, examples, self.shots))
-        return bank, fixed_ref
+        bank = with_text(bank, self.items, services.settings)
+        # A bank that ships no text has no shots either, so the ones that it gets now are its own.
+        unshot = {name: one for name, one in bank.protocols.items() if one.shots and not one.examples}
+        if not (unshot or self.protocol or self.fewshot is not None or self.shots is not None):
+            return bank, fixed_ref
+        wanted = self.protocol or bank.protocols
+        if self.fewshot is not None:
+            examples: Sequence[Item] = read_examples(self.fewshot)
+        else:
+            shots = (
+                self.shots
+                if self.shots is not None or not isinstance(wanted, str | Path)
+                else load_protocol(wanted).shots
+            )
+            examples = () if shots == 0 else examples_for(unshot, services.settings)
+        protocols = assign_protocols(bank.items, wanted, examples, self.shots)
+        own = {
+            name: one.model_copy(update={"examples": protocols[name].examples})
+            for name, one in unshot.items()
+            if name in protocols
+        }
+        return replace(bank, protocols={**bank.protocols, **own}).under(protocols), fixed_ref

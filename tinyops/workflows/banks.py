@@ -64,3 +64,14 @@ def register_bank(services: Services, bank: Bank, name: str) -> int:
     version = registry.publish(bank, name)
     registry.promote(name, version)
     return version
+
+
+def promote_bank(services: Services, ref: str) -> tuple[str, int]:
+    from tinyops.tracking.banks import BankRegistry
+
+    if not (match := _REGISTERED.fullmatch(ref)) or not match[3]:
+        raise BankError(f"{ref!r} is no version. Give NAME/VERSION, as `tinyops bank list` shows them.")
+    registry = BankRegistry(services.store)
+    registry.download(registry.find(match[1], match[3]))  # a damaged version must not become the current one
+    registry.promote(match[1], int(match[3]))
+    return match[1], int(match[3])

@@ -9,12 +9,21 @@ from tinyops.bank.bank import Bank
 from tinyops.errors import InputError
 from tinyops.procedures.fit import fit_bank
 from tinyops.progress import task
+from tinyops.readers.tables import Source
+from tinyops.workflows.asking import BankChoice, through_chat
 from tinyops.workflows.banks import register_bank
 from tinyops.workflows.services import Services
+from tinyops.workflows.stored import SCHEMES, full_responses
 
 
 def fit_and_keep(
-    services: Services, responses: Sequence[str], out: Path | None, name: str | None, private: bool, **options: Any
+    services: Services,
+    responses: Sequence[str],
+    out: Path | None,
+    name: str | None,
+    private: bool,
+    chat: bool,
+    **options: Any,
 ) -> tuple[Bank, list[str]]:
     """`options` are those of `fit_bank`. Also returns the references by which the bank can be loaded."""
     if not out and not name:
@@ -23,8 +32,18 @@ def fit_and_keep(
         from tinyops.tracking.banks import BankRegistry
 
         BankRegistry(services.store).check_name(name)
+    stored = [ref for ref in responses if ref.startswith(SCHEMES)]
+    sources: list[Source] = [ref for ref in responses if ref not in stored]
+    if stored:
+        asking = {key: options.get(key) for key in ("items", "protocol", "fewshot", "shots")}
+        if asking["items"] is None:
+            raise InputError("Give the --items and --protocol that the checkpoints were evaluated with.")
+        askable = BankChoice(**asking, chat=chat).open(services)
+        sources.append(full_responses(services, stored, askable))
     with task("Fitting"):
-        bank = fit_bank(list(responses), **options)
+        bank = fit_bank(sources, **options)
+    if chat:
+        bank = replace(bank, protocols=through_chat(bank.protocols))
     if private:
         bank = replace(bank, about={**bank.about, "private": True})
     refs = []

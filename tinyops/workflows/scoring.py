@@ -43,6 +43,16 @@ class Scoring:
         if self.effort.samples > 1 and not self._sampled_scenarios():
             raise InputError("--samples needs a protocol that samples. Set `temperature` above 0 in its scoring.")
 
+    @classmethod
+    def beside(cls, services: Services, askable: AskableBank, run_id: str, source: str) -> "Scoring":
+        """For metrics apart from the series `source`. Unless the user has named them, they are named after the bank."""
+        series = services.settings.series
+        series = f"{source[:54]}-{askable.bank.digest[:6]}" if series in (source, "tinyops") else series
+        apart = Services(services.settings.model_copy(update={"series": series}))
+        log = apart.run_log(run_id)
+        log.check_bank(askable.identity, log.pinned_bank())
+        return cls(apart, askable)
+
     def score(self, source: Source, place: Callable[[Origin], tuple[str, int]], stamp: str = "") -> Evaluation:
         """`place` gives the run and step once the checkpoint is open. In an outage the result stays in the outbox."""
         start, settings, effort, bank = perf_counter(), self.services.settings, self.effort, self.askable.bank

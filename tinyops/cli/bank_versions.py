@@ -1,0 +1,79 @@
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from tinyops.cli import options
+from tinyops.cli.command import Output, command
+from tinyops.cli.tables import flag_notes, steps_table, table
+
+if TYPE_CHECKING:
+    from tinyops.workflows.services import Services
+
+_MOST_NAMES_SHOWN = 4
+
+
+@command()
+def list_versions(
+    services: "Services", name: Annotated[str | None, Argument(help="One bank. Default: all.")] = None
+) -> Output:
+    """List the built-in banks, and the versions in MLflow."""
+    from tinyops.tracking.banks import BankRegistry
+    from tinyops.workflows.banks import BUILT_IN
+
+    versions, built_in = BankRegistry(services.store).describe(name), [] if name else list(BUILT_IN)
+    columns = "ref", "aliases", "created", "digest", "parent", "models", "method", "anchors", "error"
+    rows = [[_brief(version.get(column)) for column in columns] for version in versions]
+    shown = [
+        table([column.capitalize() for column in columns], rows) if rows else f"No bank is in {services.store.name}."
+    ]
+    return Output(
+        {"built_in": built_in, "versions": versions}, shown + [f"Built in: {', '.join(built_in)}"] * (not name)
+    )
+
+
+@command()
+def diff(services: "Services", old: str, new: str) -> Output:
+    """Show how two banks or versions differ."""
+    from tinyops.workflows.banks import resolve_bank
+    from tinyops.workflows.versions import differences
+
+    found = differences(resolve_bank(services, old)[0], resolve_bank(services, new)[0])
+    rows = [(one.what, _brief(one.old), _brief(one.new)) for one in found]
+    return Output(list(map(asdict, found)), [table(("", old, new), rows) if found else "They are the same."])
+
+
+@command()
+def promote(services: "Services", version: Annotated[str, Argument(help="NAME/VERSION")]) -> Output:
+    """Make a version the current one. An earlier one rolls back."""
+    from tinyops.workflows.banks import promote_bank
+
+    name, number = promote_bank(services, version)
+    return Output({"name": name, "current": number}, [f"{name}@current is now {name}/{number}. New runs will use it."])
+
+
+@command(options.SERIES)
+def rescore(
+    services: "Services",
+    run_id: str,
+    bank: options.Bank,
+    from_series: Annotated[str, Option(help="The series to take the answers from.")] = "tinyops",
+    items: options.Items = None,
+    fewshot: options.Fewshot = None,
+    shots: options.Shots = None,
+    chat: options.Chat = False,
+) -> Output:
+    """Estimate a run's history under another version, into separate metrics, with no model."""
+    from tinyops.workflows import versions
+    from tinyops.workflows.asking import BankChoice
+
+    series, found = versions.rescore(services, run_id, BankChoice(bank, items, None, fewshot, shots, chat), from_series)
+    shown = [steps_table(found), *flag_notes(found), f"Logged as {series}/<scenario>/gp_irt."]
+    return Output({"series": series, "scored": [one.summary() for one in found]}, shown)
+
+
+def _brief(value: Any) -> Any:
+    if not isinstance(value, list):
+        return value
+    more = f" and {len(value) - _MOST_NAMES_SHOWN} more" * (len(value) > _MOST_NAMES_SHOWN)
+    return ", ".join(value[:_MOST_NAMES_SHOWN]) + more
