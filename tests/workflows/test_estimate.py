@@ -17,12 +17,14 @@ SCORES = [1] * 30 + [0] * 10
 
 
 @pytest.fixture(scope="module")
-def bank():
+def bank(tmp_path_factory):
     rng = np.random.default_rng(0)
     right = rng.logistic(size=(12, 40)) < np.add.outer(np.linspace(-2, 2, 12), np.linspace(2, -2, 40))
-    responses = pd.DataFrame(right, [f"m{n}" for n in range(12)], [item.item_id for item in ITEMS])
+    logs = tmp_path_factory.mktemp("logs")
+    for number, row in enumerate(right.tolist()):
+        lm_eval_log(logs / str(number), DOCUMENTS, model=f"m{number}", acc=[0] * 40, acc_norm=row)
     items = pd.DataFrame([{"item_id": item.item_id, "scenario": "quiz"} | item.fields for item in ITEMS])
-    return fit_bank(responses, items, anchors=10, protocol="arc_challenge", shots=0)
+    return fit_bank(logs, items, anchors=10, metric="acc_norm", protocol="arc_challenge", shots=0)
 
 
 def test_a_mapping_a_frame_and_a_log_agree(bank, tmp_path):
@@ -30,6 +32,7 @@ def test_a_mapping_a_frame_and_a_log_agree(bank, tmp_path):
     log = lm_eval_log(tmp_path, DOCUMENTS[::-1], acc=[0] * 40, acc_norm=SCORES[::-1])
     wide = pd.DataFrame([answers | {"model": "new"}, dict.fromkeys(answers, 0) | {"model": "old"}])
     results = [estimate(bank, source) for source in (answers, pd.Series(answers), log, tmp_path)]
+    results += [estimate(replace(bank, **{unknown: {}}), log) for unknown in ("about", "protocols")]
     for result in (*results, estimate(bank, wide, model="new")):
         assert result["quiz"].score == pytest.approx(0.75)
         assert "other_protocol" not in result["quiz"].flags

@@ -21,8 +21,10 @@ def text_hash(fields: Mapping[str, Any]) -> str | None:
     """
     if not (question := question_text(fields)):
         return fields.get(HASH_FIELD)
-    choices = sorted(_normalised(choice) for choice in _choices(fields))
-    return _digest(question, 16) + (f"-{_digest(chr(0).join(choices), 8)}" if choices else "")
+    if not (choices := _choices(fields)):
+        return _digest(question, 16)
+    in_order = "\0".join(sorted(_normalised("\0".join(map(str, choices))).split("\0")))
+    return f"{_digest(question, 16)}-{_digest(in_order, 8)}"
 
 
 def question_text(fields: Mapping[str, Any]) -> str:
@@ -32,21 +34,24 @@ def question_text(fields: Mapping[str, Any]) -> str:
 
 
 def _first_text(fields: Mapping[str, Any], names: tuple[str, ...]) -> str:
-    return next((text for name in names if isinstance(text := fields.get(name), str) and text.strip()), "")
+    for name in names:
+        if isinstance(text := fields.get(name), str) and text.strip():
+            return text
+    return ""
 
 
 def _choices(fields: Mapping[str, Any]) -> list[Any]:
     for name in _CHOICE_FIELDS:
         choices = fields.get(name)
-        if isinstance(choices, Mapping):
+        if isinstance(choices, dict):
             choices = choices.get("text")
         if isinstance(choices, list | tuple):
             return [choice for choice in choices if choice != "N/A"]  # MMLU-Pro's padding
     return [fields[name] for name in ("option1", "option2") if name in fields]
 
 
-def _normalised(text: object) -> str:
-    return "".join(unicodedata.normalize("NFKC", str(text)).casefold().split())
+def _normalised(text: str) -> str:
+    return "".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 def _digest(text: str, length: int) -> str:

@@ -77,8 +77,9 @@ class Matcher:
         question, _, choices = document.text_hash.partition("-")
         alike = self._by_question.get(question, [])
         alike = [one for one in alike if one[1] == choices] or [one for one in alike if not (one[1] and choices)]
-        topic = folded(task + document.subject)
-        alike = [one for one in alike if folded(one[0].subscenario) in topic] or alike
+        if alike[1:]:
+            topic = folded(task + document.subject)
+            alike = [one for one in alike if folded(one[0].subscenario) in topic] or alike
         if len({one[1] for one in alike}) > 1:  # the question alone does not tell which
             return None
         return next((item.item_id for item, _ in alike if item.item_id not in taken), None)
