@@ -20,7 +20,7 @@ def test_a_bucket_is_watched_like_a_folder(services, run_id, tiny_bank, tmp_path
         bucket = fsspec.filesystem(
             "s3", key="test", secret="test", endpoint_url=url, client_kwargs={"region_name": "us-east-1"}
         )
-        bucket.mkdir("bucket")
+        bucket.call_s3("create_bucket", Bucket="bucket")
         for step in (1, 2, 3):
             tiny_model(seed=step).save_pretrained(folder := tmp_path / f"checkpoint-{step}", max_shard_size="100KB")
             tiny_tokenizer().save_pretrained(folder)

@@ -16,8 +16,8 @@ class Pool:
     """Callers keep within `capacity`: a worker beyond it would wait for room."""
 
     def __init__(self, settings: Settings) -> None:
-        connect(settings)
         self._settings, self._folder = settings, Path.cwd()
+        connect(settings)
         self._sound_swaps: dict[tuple[str, str], bool] = {}
         self._lock = threading.Lock()
         self._idle: dict[Worker, float] = {}
