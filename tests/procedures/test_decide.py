@@ -115,12 +115,6 @@ def test_a_whole_champion_saves_the_candidate_items():
     assert whole < paired
 
 
-def test_doubt_undoes_the_rules_that_rest_on_a_scenario():
-    verdict = gate(scoring(0.9), None, {"scenario": "each", "floor": 0.2}, {"floor": 0.2}).doubting({"b": "why"})
-    assert [check.outcome for check in verdict.checks] == ["pass", "inconclusive", "inconclusive"]
-    assert verdict.to_dict()["outcome"] == "inconclusive"
-
-
 @pytest.mark.parametrize("whole_champion", [False, True])
 @pytest.mark.parametrize(("offset", "wrong"), [(1e-4, "pass"), (-1e-4, "fail")])
 def test_error_rate_holds_under_a_misleading_bank(monkeypatch, offset, wrong, whole_champion):

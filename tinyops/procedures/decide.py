@@ -8,6 +8,7 @@ from tinyops.bank.bank import Bank
 from tinyops.errors import InputError
 from tinyops.procedures.pair import Pair
 from tinyops.procedures.policy import MEAN, Policy, PolicyRef, Rule, load_policy
+from tinyops.procedures.sampling import sampled_scenarios
 from tinyops.procedures.verdict import Check, Outcome, Verdict
 from tinyops.records import Ask
 from tinyops.stats.sequential import Forecast, TotalTest, draw
@@ -40,7 +41,7 @@ def decide(
     policy = load_policy(policy)
     rules = policy.rules_for(bank.scenarios, has_champion=ask_champion is not None)
     applying = [rule for rule in rules if ask_champion is not None or not rule.compares]
-    sampled = _sampled_items(bank, policy)
+    sampled = sampled_items(bank, policy)
     compared = np.any([_weights(bank, rule) * rule.compares for rule in applying], axis=0)
     models = Pair(bank, ask_candidate, ask_champion or ask_candidate, compared & ~sampled & policy.whole_champion)
     hearings = []
@@ -79,10 +80,10 @@ def _margin_policy(margin: float, alpha: float) -> Policy:
     return load_policy({"rules": [rule], "alpha": alpha})
 
 
-def _sampled_items(bank: Bank, policy: Policy) -> np.ndarray:
+def sampled_items(bank: Bank, policy: Policy) -> np.ndarray:
     sampled = np.full(len(bank.items), policy.sampled)
-    for scenario, protocol in bank.protocols.items():
-        sampled[bank.columns[scenario]] |= getattr(protocol.scoring, "temperature", 0) > 0
+    for scenario in sampled_scenarios(bank.protocols):
+        sampled[bank.columns[scenario]] = True
     return sampled
 
 

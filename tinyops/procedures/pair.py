@@ -22,7 +22,7 @@ class Pair:
         self._candidate, self._champion = Ledger(bank, ask_candidate), Ledger(bank, ask_champion)
         self._champion.ask(np.flatnonzero(known))
         self._known = self._champion.averages
-        self.asked = 0
+        self.asked, self._direction = 0, -1
 
     def limits(self) -> tuple[np.ndarray, np.ndarray]:
         """The least and the most that each item's value can be."""
@@ -42,9 +42,15 @@ class Pair:
     def ask(self, drawn: np.ndarray, compared: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The least and the most that each drawn item's value can be. The champion is asked those `compared`."""
         self.asked += len(drawn)
-        candidate, champion = self._candidate.ask(drawn), self._known[drawn]
-        due = compared[drawn] & np.isnan(champion)
-        champion[due] = self._champion.ask(drawn[due])
+        candidate, champion = np.empty(len(drawn)), self._known[drawn]
+        turns = [
+            (self._candidate, candidate, np.full(len(drawn), True)),
+            (self._champion, champion, compared[drawn] & np.isnan(champion)),
+        ]
+        # Whichever answered last goes first, which halves the changes of weights on a shared GPU.
+        self._direction *= -1
+        for model, scores, due in turns[:: self._direction]:
+            scores[due] = model.ask(drawn[due])
         return _values(candidate, champion)
 
     def changed(self, direction: int) -> tuple[str, ...]:

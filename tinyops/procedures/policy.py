@@ -41,7 +41,12 @@ class Rule(Frozen):
 
     @property
     def condition(self) -> str:
-        return f"{'difference >' if self.compares else 'score ≥'} {100 * self.threshold:g}"
+        """In points."""
+        return f"{'difference >' if self.compares else 'score >='} {100 * self.threshold:g}"
+
+    @property
+    def claim(self) -> str:
+        return f"{self.scenario}: {self.condition}"
 
 
 class Policy(Frozen):

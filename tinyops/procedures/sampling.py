@@ -10,6 +10,7 @@ import numpy as np
 from tinyops.bank.bank import Bank
 from tinyops.errors import InputError
 from tinyops.procedures.measure import measure
+from tinyops.protocols.protocol import Protocol
 from tinyops.records import Ask
 from tinyops.results import Result
 from tinyops.stats.bayes import Posterior, pass_at_k, posterior_from_counts
@@ -69,6 +70,10 @@ def measure_sampled(
             return result, found
         for scenario in wide:
             wanted[scenario] += 1
+
+
+def sampled_scenarios(protocols: Mapping[str, Protocol]) -> list[str]:
+    return [scenario for scenario, protocol in protocols.items() if getattr(protocol.scoring, "temperature", 0)]
 
 
 def fresh_trials(ask_for_trial: AskForTrial) -> Ask:

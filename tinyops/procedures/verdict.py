@@ -1,10 +1,10 @@
 """What a gate found."""
 
-from collections.abc import Mapping
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
-from tinyops.procedures.policy import MEAN, Rule
+from tinyops.procedures.policy import Rule
 
 Outcome = Literal["pass", "fail", "inconclusive"]
 
@@ -38,16 +38,15 @@ class Verdict:
         outcomes = {check.outcome for check in self.checks if check.rule.blocking}
         return "fail" if "fail" in outcomes else "inconclusive" if "inconclusive" in outcomes else "pass"
 
-    def doubting(self, notes: Mapping[str, str]) -> "Verdict":
-        """The verdict if the answers of some scenarios cannot be trusted, each for the reason in `notes`."""
-
-        def doubt(check: Check) -> Check:
-            reasons = [note for scenario, note in notes.items() if check.rule.scenario in (scenario, MEAN)]
-            if not reasons or check.outcome == "skipped":
-                return check
-            return replace(check, outcome="inconclusive", note="; ".join(reasons))
-
-        return replace(self, checks=tuple(map(doubt, self.checks)))
+    def doubting(self, reason: Callable[[Check], str]) -> "Verdict":
+        """The verdict with every check inconclusive for which there is a `reason`."""
+        checks = (
+            replace(check, outcome="inconclusive", note=note)
+            if check.outcome != "skipped" and (note := reason(check))
+            else check
+            for check in self.checks
+        )
+        return replace(self, checks=tuple(checks))
 
     def to_dict(self) -> dict[str, Any]:
         checks = [vars(check) | {"rule": check.rule.model_dump(exclude_none=True)} for check in self.checks]

@@ -1,0 +1,80 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, BadParameter, Option
+
+from tinyops.cli import options
+from tinyops.cli.command import Output, command
+from tinyops.cli.tables import points, table
+
+if TYPE_CHECKING:
+    from tinyops.protocols.prompts import Prompt
+    from tinyops.workflows.prompts import Comparison
+    from tinyops.workflows.services import Services
+
+
+@command(options.MODEL)
+def prompts(
+    services: "Services",
+    templates: Annotated[Path, Option(help="A YAML list of templates, each a name and changes to the protocol.")],
+    checkpoints: Annotated[list[str] | None, Argument(help="As for `tinyops eval`.")] = None,
+    bank: options.OptionalBank = None,
+    scenario: Annotated[list[str] | None, Option(help="Compare on this one; may be repeated. Default: all.")] = None,
+    per_template: Annotated[int, Option(help="The budget: answers per template and scenario, on average.")] = 100,
+    even: Annotated[bool, Option("--even", help="Give every template the same share of the budget.")] = False,
+    preview: Annotated[bool, Option("--preview", help="Print the prompts, and run no model.")] = False,
+    items: options.Items = None,
+    protocol: options.Protocol = None,
+    fewshot: options.Fewshot = None,
+) -> Output:
+    """Rank prompt templates on checkpoints, and log the comparison to MLflow."""
+    from tinyops.workflows.asking import BankChoice
+    from tinyops.workflows.prompts import Field
+
+    if not checkpoints and not preview:
+        raise BadParameter("Give a checkpoint, or --preview.")
+    field = Field(services, BankChoice(bank, items, protocol, fewshot), templates, scenario or ())
+    if preview or not checkpoints:
+        shown = [_previewed(name, prompt) for name, own in field.preview().items() for prompt in own]
+        return Output(shown, [_preview_text(**one) for one in shown])
+    done = field.compare(checkpoints, per_template, even)
+    return Output([one.to_dict() for one in done], [part for one in done for part in comparison_parts(one)])
+
+
+def comparison_parts(comparison: "Comparison") -> list[Any]:
+    from tinyops.results import FLAGS
+
+    rows = [
+        [
+            one.rank,
+            one.template,
+            f"{points(one.score)} ({points(one.low)} to {points(one.high)})",
+            f"{one.chance_of_best:.0%}",
+            one.asked,
+            ", ".join(comparison.flags[one.template]),
+        ]
+        for one in comparison.standings
+    ]
+    headers = ("Rank", "Template", "Score (95% interval)", "Chance of best", "Items", "Flags")
+    return [
+        table(headers, rows, comparison.origin.checkpoint),
+        f"The best is {points(comparison.spread)} points above the worst ({points(comparison.spread_low)} to "
+        f"{points(comparison.spread_high)}). Logged to run {comparison.run_id}.",
+        *(f"{flag}: {FLAGS[flag]}" for flag in sorted(set().union(*comparison.flags.values()))),
+    ]
+
+
+def _previewed(template: str, prompt: "Prompt") -> dict[str, Any]:
+    question = prompt.question
+    return {
+        "template": template,
+        "item_id": prompt.item.item_id,
+        "prompt": prompt.messages(question) if prompt.protocol.chat else prompt.text(question),
+        "choices": [option.label for option in prompt.options],
+    }
+
+
+def _preview_text(template: str, item_id: str, prompt: str | list[dict[str, str]], choices: list[str]) -> str:
+    text = prompt if isinstance(prompt, str) else "\n".join(f"[{turn['role']}]\n{turn['content']}" for turn in prompt)
+    scored = f"--- choices: {' | '.join(choices)}\n" if choices else ""
+    return f"=== {template}, item {item_id}\n{text}\n{scored}"

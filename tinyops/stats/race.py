@@ -1,0 +1,102 @@
+"""Scores of several templates on one scenario, from a table of answers that is mostly empty.
+
+A template's answer is a line in the bank's expectation for the item, plus a surprise. The templates' lines are drawn
+from one population, and their surprises on an item are correlated, so that every answer informs every template.
+"""
+
+import numpy as np
+
+DRAWS = 2000
+SPREADS = np.geomspace(0.012, 0.25, 10)
+"""How far apart the templates' scores may lie, as standard deviations, each as likely as the next."""
+SLOPE_SPREAD = 0.25
+POOLED_ITEMS = 12
+"""How many items' worth the variance and the correlation of all templates count for those of each."""
+
+
+def posterior_scores(
+    scores: np.ndarray, expected: np.ndarray, weights: np.ndarray, sampled: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Draws of every template's score, as (DRAWS, templates).
+
+    `scores` is (templates, items), with NaN where not asked. A template that is `sampled` would answer differently
+    another time, so even its answered items are not known.
+    """
+    count, seen = len(scores), ~np.isnan(scores)
+    features = np.stack([np.ones(len(expected)), expected - weights @ expected])  # (2, items)
+    excess = np.where(seen, scores - expected, 0)
+    covariance = _surprise_covariance(excess, seen, features)
+
+    # The lines' coefficients are (2 × templates,), and the scores are offset + reach @ coefficients + noise.
+    information, evidence = np.zeros((2 * count, 2 * count)), np.zeros(2 * count)
+    offset, reach = np.full(count, weights @ expected), np.zeros((count, 2 * count))
+    noise = np.diag(sampled * covariance.diagonal() * (seen @ weights**2))
+    for asked, items in _patterns(seen):
+        precision = np.zeros((count, count))
+        precision[np.ix_(asked, asked)] = np.linalg.inv(covariance[np.ix_(asked, asked)])
+        gain, own = covariance @ precision, features[:, items]
+        information += np.kron(own @ own.T, precision)
+        evidence += (own @ excess[:, items].T @ precision).ravel()
+        offset += gain @ excess[:, items] @ weights[items]
+        reach += np.kron(own @ weights[items], np.eye(count) - gain)
+        noise += (covariance - gain @ covariance) * (weights[items] @ weights[items])
+
+    deviations = np.sqrt(covariance.diagonal())
+    likeness = covariance / np.outer(deviations, deviations)
+    likeness /= 1 - _off_diagonal(likeness).mean()
+    priors = np.array([np.kron(np.diag([spread, SLOPE_SPREAD]) ** 2, likeness) for spread in SPREADS])
+    priors += np.kron(np.eye(2), np.full((count, count), 0.25))
+    uncertainty = np.linalg.inv(np.linalg.inv(priors) + information)
+    lines = uncertainty @ evidence
+    fits = (lines @ evidence + np.linalg.slogdet(uncertainty)[1] - np.linalg.slogdet(priors)[1]) / 2
+    chances = np.exp(fits - fits.max())
+    draws = [
+        rng.multivariate_normal(offset + reach @ line, reach @ doubt @ reach.T + noise, size, "ignore", method="eigh")
+        for line, doubt, size in zip(lines, uncertainty, rng.multinomial(DRAWS, chances / chances.sum()), strict=True)
+    ]
+    known = np.nansum(scores * weights, axis=1) * ~sampled
+    unknown = (~seen | sampled[:, None]) @ weights
+    return np.clip(rng.permutation(np.concatenate(draws)), known, known + unknown)
+
+
+def chances_of_best(draws: np.ndarray) -> np.ndarray:
+    """Templates that are exactly equal share it."""
+    best = np.isclose(draws, draws.max(axis=1, keepdims=True), rtol=0, atol=1e-9)
+    return (best / best.sum(axis=1, keepdims=True)).mean(axis=0)
+
+
+def ranks(draws: np.ndarray, confidence: float = 0.95) -> np.ndarray:
+    """1 + the number of templates that are better with `confidence`. A chain of near ties so joins no distant ends."""
+    return np.array([1 + ((draws > own[:, None] + 1e-9).mean(axis=0) >= confidence).sum() for own in draws.T])
+
+
+def _patterns(seen: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Each set of templates, with the items that just those have answered."""
+    packed = np.ascontiguousarray(np.packbits(seen, axis=0).T)
+    _, firsts, groups = np.unique(packed.view(f"V{packed.shape[1]}").ravel(), return_index=True, return_inverse=True)
+    return [(seen[:, first], groups == number) for number, first in enumerate(firsts)]
+
+
+def _surprise_covariance(excess: np.ndarray, seen: np.ndarray, features: np.ndarray) -> np.ndarray:
+    surprises = np.zeros(excess.shape)
+    for row, (values, asked) in enumerate(zip(excess, seen, strict=True)):
+        own = features[:, asked]
+        line = np.linalg.solve(own @ own.T + np.diag([1, 0.25 / SLOPE_SPREAD**2]), own @ values[asked])
+        surprises[row, asked] = values[asked] - line @ own
+    products, counts = surprises @ surprises.T, seen.astype(float) @ seen.T
+    pooled = (products.trace() + 0.5) / (counts.trace() + 2 - len(seen) / 2)
+    deviations = np.sqrt((products.diagonal() + POOLED_ITEMS * pooled) / (counts.diagonal() + POOLED_ITEMS))
+
+    # Over the sizes on the shared items alone, so that two templates that always agree show it after a few.
+    standard = surprises / deviations[:, None]
+    squares = standard**2 @ seen.T
+    products, sizes = standard @ standard.T, (squares + squares.T) / 2
+    typical = _off_diagonal(products).sum() / (_off_diagonal(sizes).sum() + POOLED_ITEMS)
+    correlation = (products + POOLED_ITEMS * typical) / (sizes + POOLED_ITEMS)
+    np.fill_diagonal(correlation, 1)
+    values, vectors = np.linalg.eigh(correlation)
+    return (vectors * np.maximum(values, 0.05)) @ vectors.T * np.outer(deviations, deviations)
+
+
+def _off_diagonal(matrix: np.ndarray) -> np.ndarray:
+    return matrix[~np.eye(len(matrix), dtype=bool)]

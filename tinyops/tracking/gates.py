@@ -1,0 +1,151 @@
+"""Gates in MLflow: a run for every attempt, the verdict on the model version, and the alias."""
+
+import contextlib
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from mlflow.entities import RunTag, ViewType
+from mlflow.exceptions import MlflowException
+
+from tinyops.errors import InputError, TrackingError
+from tinyops.procedures.verdict import Verdict
+from tinyops.tracking.store import Store
+
+EXPERIMENT = "tinyops-gates"
+TAG = "tinyops.gate"
+_LONGEST_TAG = 5000
+_URI = re.compile(r"models:/([^/@]+)(?:/(\d+)|@([\w-]+))")
+_ALIAS = re.compile(r"(?!latest$|v\d+$)[\w-]{1,200}", re.IGNORECASE | re.ASCII)
+
+
+@dataclass(frozen=True)
+class Attempt:
+    run_id: str
+    seed: int
+    version: str
+    contest: str
+    """The champion's weights and the bank. Two attempts at the same contest test the same facts."""
+    outcome: str = "unfinished"
+    failed: tuple[str, ...] = ()
+    """The claims of the rules that failed."""
+
+
+class Candidacy:
+    """A model version's bid for an alias."""
+
+    def __init__(self, store: Store, uri: str, alias: str) -> None:
+        if not (match := _URI.fullmatch(uri)):
+            raise InputError(f"{uri!r} is no version in the Model Registry. Give models:/NAME/VERSION.")
+        if not _ALIAS.fullmatch(alias):
+            raise InputError(f"MLflow allows no alias {alias!r}. Use letters, digits, '_' and '-', such as champion.")
+        self._store, self._client, self.name, self.alias = store, store.client, match[1], alias
+        with store.calling(f"find {uri}"):
+            find = self._client.get_model_version if match[2] else self._client.get_model_version_by_alias
+            found = find(self.name, match[2] or match[3])
+        self.version, self._training_run = str(found.version), found.run_id
+        self._holder = self._current_holder()
+        # A rerun after the promotion repeats the comparison that led to it.
+        promoted = self._holder == self.version
+        self.champion: str | None = found.tags.get(self._previous_tag) if promoted else self._holder
+
+    def uri(self, version: str) -> str:
+        return f"models:/{self.name}/{version}"
+
+    def attempts(self, fingerprint: str) -> list[Attempt]:
+        """Every attempt of these weights under whichever name and version, deleted ones too, oldest first."""
+        experiment, query = self._store.experiment_id(EXPERIMENT), f"tags.`{TAG}.fingerprint` = '{fingerprint}'"
+        with self._store.calling("list earlier attempts"):
+            runs = self._client.search_runs([experiment], query, ViewType.ALL, order_by=["attributes.start_time ASC"])
+        return [
+            Attempt(
+                run.info.run_id,
+                int(tags[f"{TAG}.seed"]),
+                tags[f"{TAG}.version"],
+                tags[f"{TAG}.contest"],
+                tags[f"{TAG}.outcome"],
+                tuple(text for key, text in tags.items() if key.startswith(f"{TAG}.failed.")),
+            )
+            for run in runs
+            for tags in [run.data.tags]
+        ]
+
+    def begin(self, fingerprint: str, seed: int, contest: str) -> Attempt:
+        """Recorded before any item is asked, so that killing a gate hides no attempt."""
+        tags = {"fingerprint": fingerprint, "seed": seed, "contest": contest, "outcome": "unfinished"}
+        tags |= {"model": self.name, "version": self.version, "champion": self.champion or "none"}
+        run_id = self._store.new_run(f"{self.name}/{self.version}", _prefixed(tags), EXPERIMENT)
+        self._tag_version({f"attempt.{run_id}": "unfinished", "outcome": "unfinished", "run_id": run_id})
+        return Attempt(run_id, seed, self.version, contest)
+
+    def record(self, run_id: str, verdict: Verdict, evidence: Mapping[str, Any], summary: str) -> None:
+        failed = [check.rule.claim for check in verdict.checks if check.outcome == "fail"]
+        tags = {f"failed.{number}": claim for number, claim in enumerate(failed)} | {"outcome": verdict.outcome}
+        with self._store.calling("record the verdict"):
+            self._client.log_dict(run_id, dict(evidence), "verdict.json")
+            self._client.log_text(run_id, summary, "summary.md")
+            self._client.set_tag(run_id, "mlflow.note.content", summary[:_LONGEST_TAG])
+            self._client.log_batch(run_id, tags=[RunTag(*tag) for tag in _prefixed(tags).items()], synchronous=True)
+        self._tag_version(
+            {
+                "champion": self.champion or "none",
+                "checks": _list_that_fits(evidence["checks"]),
+                "gained": _list_that_fits(verdict.gained),
+                "lost": _list_that_fits(verdict.lost),
+                "summary": summary,
+                f"attempt.{run_id}": verdict.outcome,
+                "outcome": verdict.outcome,
+            }
+        )
+        if self._training_run:
+            against = f" against version {self.champion}" if self.champion else ""
+            text = f"{verdict.outcome}: {self.name} version {self.version}{against} (run {run_id})"
+            with contextlib.suppress(MlflowException):  # a version outlives its run
+                self._client.set_tag(self._training_run, f"{TAG}.verdict.{self.version}", text, synchronous=True)
+
+    def promote(self) -> None:
+        """MLflow has no compare-and-set, so a move between the first check and the write is overwritten."""
+        holder = self._current_holder()
+        if holder == self.version:
+            return
+        if holder != self._holder:
+            raise self._moved(holder, "while the gate ran, so it was left there")
+        with self._store.calling(f"move {self.name}@{self.alias}"):
+            if holder:
+                self._client.set_model_version_tag(self.name, self.version, self._previous_tag, holder)
+            self._client.set_registered_model_alias(self.name, self.alias, self.version)
+        if (holder := self._current_holder()) != self.version:
+            raise self._moved(holder, "just after this promotion")
+
+    @property
+    def _previous_tag(self) -> str:
+        return f"{TAG}.previous.{self.alias}"
+
+    def _current_holder(self) -> str | None:
+        with self._store.calling(f"read the aliases of {self.name}"):
+            holder = self._client.get_registered_model(self.name).aliases.get(self.alias)
+        return None if holder is None else str(holder)
+
+    def _moved(self, holder: str | None, when: str) -> TrackingError:
+        change = f"moved to version {holder}" if holder else "was removed"
+        return TrackingError(
+            f"Version {self.version} passed, but {self.name}@{self.alias} {change} {when}. Gate again."
+        )
+
+    def _tag_version(self, tags: Mapping[str, object]) -> None:
+        with self._store.calling(f"tag {self.uri(self.version)}"):
+            for key, text in _prefixed(tags).items():
+                self._client.set_model_version_tag(self.name, self.version, key, text)
+
+
+def _prefixed(tags: Mapping[str, object]) -> dict[str, str]:
+    return {f"{TAG}.{key}": str(value)[:_LONGEST_TAG] for key, value in tags.items()}
+
+
+def _list_that_fits(values: Any) -> str:
+    """JSON of as many as a tag holds. The run has them all."""
+    while len(text := json.dumps(values)) > _LONGEST_TAG:
+        values = values[: len(values) * 9 // 10]
+    return text

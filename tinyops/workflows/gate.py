@@ -1,0 +1,141 @@
+"""Gating a registered model: compare it with the champion, record the verdict, and promote it if it passed."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import Any
+
+import xxhash
+
+from tinyops.cluster.loaded import LoadedCheckpoint
+from tinyops.errors import InputError
+from tinyops.procedures.decide import decide, sampled_items
+from tinyops.procedures.policy import MEAN, Policy, PolicyRef, load_policy
+from tinyops.procedures.sampling import fresh_trials
+from tinyops.procedures.verdict import Check, Verdict
+from tinyops.progress import log, task
+from tinyops.records import MOST_CUT_OFF, Answer, Origin
+from tinyops.reports.gate_summary import gate_summary
+from tinyops.tracking.evidence import store_answers
+from tinyops.tracking.gates import Attempt, Candidacy
+from tinyops.workflows.asking import BankChoice
+from tinyops.workflows.evaluation import diagnose
+from tinyops.workflows.services import Services
+from tinyops.workflows.sources import find_source
+
+
+@dataclass(frozen=True)
+class Gating:
+    verdict: Verdict
+    origins: Mapping[str, Origin]
+    """Of the `candidate`, and of the `champion` if there is one."""
+    bank: Mapping[str, Any]
+    policy: Policy
+    run_id: str
+    earlier: Sequence[Attempt]
+
+    @property
+    def title(self) -> str:
+        return " against ".join(origin.checkpoint for origin in self.origins.values())
+
+    @property
+    def summary(self) -> str:
+        facts = {role.title(): f"{one.fingerprint}, {one.engine}, {one.dtype}" for role, one in self.origins.items()}
+        facts |= {"Bank": f"{self.bank['ref']} ({self.bank['digest']})", "Run": self.run_id}
+        if self.earlier:
+            facts["Earlier attempts"] = ", ".join(f"{one.outcome} as version {one.version}" for one in self.earlier)
+        return gate_summary(self.verdict, self.title, facts)
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.verdict.to_dict() | {
+            **{role: asdict(origin) for role, origin in self.origins.items()},
+            "bank": dict(self.bank),
+            "policy": self.policy.model_dump(mode="json", exclude_none=True),
+            "run_id": self.run_id,
+            "attempt": len(self.earlier) + 1,
+        }
+
+
+def gate(
+    services: Services,
+    model: str,
+    choice: BankChoice,
+    policy: PolicyRef | None = None,
+    *,
+    alias: str = "champion",
+    promote: bool = False,
+) -> Gating:
+    """`model` is `models:/NAME/VERSION`. With `promote`, a pass moves `alias` to it."""
+    policy, askable = load_policy(policy or Policy()), choice.open(services)
+    bank, candidacy = askable.bank, Candidacy(services.store, model, alias)
+    policy.rules_for(bank.scenarios, has_champion=candidacy.champion is not None)
+    versions = {"candidate": candidacy.version, "champion": candidacy.champion}
+    uris = {role: candidacy.uri(version) for role, version in versions.items() if version}
+    answers: dict[str, dict[tuple[str, int], Answer]] = {role: {} for role in uris}
+
+    with _loaded(services, uris) as models, task("Answers") as advance:
+        origins = {role: checkpoint.origin for role, checkpoint in models.items()}
+        fingerprint, *opponent = (origin.fingerprint for origin in origins.values())
+        earlier = candidacy.attempts(fingerprint)
+        seed = _kept_seed(services.settings.seed, earlier, samples=bool(sampled_items(bank, policy).any()))
+        attempt = candidacy.begin(fingerprint, seed, contest=" ".join([*opponent, bank.digest]))
+        asks = {
+            role: fresh_trials(partial(checkpoint.asker, askable.prompt_for, answers[role], advance=advance))
+            for role, checkpoint in models.items()
+        }
+        # Other weights get other items, so that no candidate can be tuned to the gate's.
+        own_seed = xxhash.xxh32_intdigest(f"{seed}/{fingerprint}".encode())
+        verdict = decide(bank, asks["candidate"], asks.get("champion"), seed=own_seed, policy=policy)
+
+    cut_off = {role: _cut_off_shares(given.values()) for role, given in answers.items()}
+    rivals = [one for one in earlier if one.contest == attempt.contest]
+    verdict = verdict.doubting(lambda check: _hit_the_limit(check, cut_off) or _failed_before(check, rivals))
+    gating = Gating(verdict, origins, askable.identity, policy, attempt.run_id, earlier)
+    candidacy.record(attempt.run_id, verdict, gating.to_dict(), gating.summary)
+    for role, given in answers.items():
+        store_answers(services.store, attempt.run_id, role, given.values(), bool(bank.about.get("private")))
+    if promote and verdict.outcome == "pass":
+        candidacy.promote()
+    return gating
+
+
+@contextmanager
+def _loaded(services: Services, uris: Mapping[str, str]) -> Iterator[dict[str, LoadedCheckpoint]]:
+    """Each on a worker of its own if there is room, else taking turns on one."""
+    pool, count = services.pool, len(uris)
+    with ExitStack() as stack:
+        workers = [stack.enter_context(pool.worker()) for _ in range(min(count, pool.capacity))]
+        yield {
+            role: LoadedCheckpoint(worker, find_source(services, uri), services.settings)
+            for (role, uri), worker in zip(uris.items(), workers * count, strict=False)
+        }
+
+
+def _kept_seed(given: int, earlier: Sequence[Attempt], samples: bool) -> int:
+    if not earlier or (first := earlier[0].seed) == given:
+        return given
+    if samples:  # the workers sample by the given seed
+        raise InputError(f"These weights were first gated with seed {first}, which a rerun keeps. Give --seed {first}.")
+    log.info("These weights were first gated with seed %d, which a rerun keeps.", first)
+    return first
+
+
+def _cut_off_shares(answers: Iterable[Answer]) -> dict[str, float]:
+    return {scenario: shares.get("cut_off", 0) for scenario, shares in diagnose(answers, ()).items()}
+
+
+def _hit_the_limit(check: Check, cut_off: Mapping[str, Mapping[str, float]]) -> str:
+    return "; ".join(
+        f"{share:.0%} of the {role}'s outputs on {scenario} hit the token limit: raise max_tokens"
+        for role, shares in cut_off.items()
+        for scenario, share in shares.items()
+        if share > MOST_CUT_OFF and check.rule.scenario in (scenario, MEAN)
+        if role == "candidate" or check.rule.compares
+    )
+
+
+def _failed_before(check: Check, attempts: Sequence[Attempt]) -> str:
+    """Another batch size or rule draws other items, and that must be no second chance. The exact score may overrule."""
+    runs = [one.run_id for one in attempts if check.rule.claim in one.failed]
+    return f"it failed in run {runs[0]}" if runs and check.outcome == "pass" and check.low != check.high else ""
