@@ -1,5 +1,7 @@
 """The command line. Its modules import workflows inside their commands, so that `--help` is quick."""
 
+import atexit
+import gc
 from importlib import import_module
 from importlib.util import find_spec
 
@@ -40,4 +42,7 @@ for name, place in _COMMANDS.items():
 
 
 def main() -> None:
+    # Imports and large files make millions of lasting objects, which the collector would walk again and again.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     app(prog_name="tinyops")

@@ -1,0 +1,115 @@
+"""The built-in banks, and the text that they take on."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import tinyops
+from tests.banks import tiny_items
+from tests.models import save_tiny
+from tinyops.errors import BankError
+from tinyops.readers.identity import text_hash
+from tinyops.workflows.asking import BankChoice
+from tinyops.workflows.banks import BUILT_IN
+from tinyops.workflows.demo.items import PROTOCOLS, starter_items, training_items
+
+PUBLIC = {"arc_challenge": 1172, "gsm8k": 1319, "mmlu_pro": 12032}
+
+
+def test_ready_banks_are_small_and_hold_no_text():
+    assert sum(file.stat().st_size for folder in BUILT_IN.values() for file in folder.iterdir()) < 10e6
+    for name, size in PUBLIC.items():
+        bank = tinyops.load_bank(name)
+        assert [set(item.fields) for item in bank.items] == [{"text_hash"}] * size
+        assert bank.protocols == {name: tinyops.load_protocol(name)}
+        assert bank.about.keys() == {"credit", "protocol_match"}
+
+
+def test_banks_combine():
+    result = tinyops.measure(tinyops.load_bank("arc_challenge+gsm8k"), lambda ids: [item < "g" for item in ids])
+    assert result["arc_challenge"].score > 0.9 > 0.1 > result["gsm8k"].score
+
+
+def test_the_starter_bank_holds_the_generators_items_and_none_that_is_trained_on():
+    bank, stream = tinyops.load_bank("starter"), training_items(PROTOCOLS, seed=0)
+    assert (list(bank.items), bank.protocols) == (starter_items(), PROTOCOLS)
+    assert len(bank.models) >= 40
+    assert {item.fields["question"] for item in bank.items}.isdisjoint(
+        next(stream).fields["question"] for _ in range(3000)
+    )
+
+
+def test_text_is_matched_by_its_hash_and_other_text_is_refused(services, tiny_bank):
+    whole = tinyops.load_bank(tiny_bank)
+    bare = replace(whole, items=tuple(replace(one, fields={"text_hash": text_hash(one.fields)}) for one in whole.items))
+    renamed = tiny_items().sample(frac=1, random_state=0).assign(item_id=list(tiny_items().item_id))
+    assert BankChoice(bare, renamed).open(services).bank.digest == whole.digest
+    with pytest.raises(BankError, match=r"lacks 1 of .* 'c7'"):
+        BankChoice(bare, tiny_items().replace("Which is 7?", "Which is seven?")).open(services)
+
+
+def as_on_the_hub(name, row):
+    """In the columns of the benchmark's own data set."""
+    if name == "gsm8k":
+        return {"question": row["question"], "answer": row["solution"]}
+    if name == "arc_challenge":
+        labels = list("ABCDE")[: len(row["choices"])]
+        return {
+            "question": row["question"],
+            "choices": {"text": row["choices"], "label": labels},
+            "answerKey": labels[row["answer"]],
+        }
+    return {
+        "question_id": int(row["item_id"][-5:]),
+        "question": row["question"],
+        "options": row["choices"],
+        "answer": "ABCDEFGHIJ"[row["answer"]],
+        "answer_index": row["answer"],
+        "cot_content": "A: Let's think step by step. The answer is (A).",
+        "category": row["subscenario"],
+    }
+
+
+@pytest.mark.parametrize(
+    ("name", "matrix", "data_set", "config"),
+    [
+        ("arc_challenge", "arc", "allenai/ai2_arc", "ARC-Challenge"),
+        ("gsm8k", "gsm8k", "openai/gsm8k", "main"),
+        ("mmlu_pro", "mmlu_pro", "TIGER-Lab/MMLU-Pro", "default"),
+    ],
+)
+def test_text_and_shots_come_from_the_data_set_once(
+    make_services, shared, tmp_path, monkeypatch, name, matrix, data_set, config
+):
+    """`datasets` takes a folder of the data set's name for the hub's."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "datasets")
+    files = sorted((shared / "data/matrices" / matrix).glob("*.jsonl"))
+    *examples, items = ([json.loads(line) for line in file.open()] for file in files)
+    examples = examples[0] if examples else [row | {"question": f"Once more: {row['question']}"} for row in items[::20]]
+    (folder := Path(data_set)).mkdir(parents=True)
+    for split, rows in {"test": items, "validation" if name == "mmlu_pro" else "train": examples}.items():
+        pd.DataFrame(as_on_the_hub(name, row) for row in rows).to_parquet(folder / f"{split}.parquet")
+    listed = [{"split": path.stem, "path": path.name} for path in folder.iterdir()]
+    (folder / "README.md").write_text(
+        f"---\nconfigs: {json.dumps([{'config_name': config, 'data_files': listed}])}\n---\n"
+    )
+
+    services = make_services(cache_dir=tmp_path / "cache")
+    askable = BankChoice(name).open(services)
+    assert askable.bank.other_protocol == ()
+    assert [item.fields["answer"] for item in askable.bank.items] == [row["answer"] for row in items]
+    assert len(askable.prompt_for(items[0]["item_id"]).shots) == askable.bank.protocols[name].shots
+    folder.rename("gone")
+    assert BankChoice(name, shots=1).open(services).bank.other_protocol == (name,)
+
+
+def test_a_ready_bank_is_asked_from_a_local_copy(cli, shared, tmp_path):
+    items = shared / "data/matrices/arc/items.jsonl"
+    outcome = cli("eval", save_tiny(tmp_path), "--bank", "arc_challenge", "--items", items, "--shots", 0, "--json")
+    found = json.loads(outcome.stdout)[0]["scenarios"]["arc_challenge"]
+    assert found["low"] < 0.25 < found["high"]
+    assert "other_protocol" in found["flags"]
