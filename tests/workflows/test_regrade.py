@@ -22,14 +22,18 @@ def broken(item, output):
     return None if item.item_id in ("q1", "q2") else 1
 
 
+def shaky(item, output):
+    return None if item.item_id == "q1" else 1
+
+
 @pytest.fixture
 def files(tmp_path, monkeypatch):
     """Works in a folder with a checkpoint and items, and writes protocols there."""
     monkeypatch.chdir(tmp_path)
     save_tiny(tmp_path / "checkpoint-7")
     ITEMS.to_json("items.jsonl", orient="records", lines=True)
-    register_grader(by_parity)
-    register_grader(broken)
+    for grader in (by_parity, broken, shaky):
+        register_grader(grader)
     return (tmp_path / "own.yaml").write_text
 
 
@@ -53,6 +57,11 @@ def test_an_edited_protocol_regrades_every_record_into_its_own_series(files, cli
     for name in ("gp_irt", "full", "avg_at_n"):
         assert history(services, run_id, f"{step['series']}/quiz/{name}") == [(7, pytest.approx(expected))]
         assert history(services, run_id, f"tinyops/quiz/{name}") == [(7, 0)]
+
+    files(WRITING % "temperature: 1, grader: shaky")
+    (step,) = json.loads(cli("regrade", run_id, *own, "--json").stdout)
+    assert (step["scenarios"]["quiz"]["asked"], "missing_answers" in step["scenarios"]["quiz"]["flags"]) == (9, True)
+    assert step["mean"]["score"] > 0.95
 
     for scoring, message in [
         ("temperature: 0.5", "another prompt or decoding"),

@@ -15,6 +15,7 @@ import numpy as np
 from tinyops.answering.judge import JudgeClient
 from tinyops.engines.engine import before_stop
 from tinyops.errors import EndpointError, GradingError, UnreachableError
+from tinyops.procedures.measure import MOST_MISSING
 from tinyops.progress import log
 from tinyops.protocols.equivalence import Equivalence
 from tinyops.protocols.extractors import token_f1
@@ -25,8 +26,6 @@ from tinyops.protocols.protocol import Protocol
 from tinyops.protocols.thinking import without_thinking
 from tinyops.records import Answer
 from tinyops.settings import Settings
-
-MOST_FAILED = 0.1
 
 
 class Grading:
@@ -75,7 +74,7 @@ class Grading:
         """Stop once the failures are too many to be chance. A procedure applies the exact limit at its end."""
         scenario, cause = answer.scenario, str(error).rstrip(".")
         self._failed[scenario] += 1
-        failed, allowed = self._failed[scenario], MOST_FAILED * self._given[scenario]
+        failed, allowed = self._failed[scenario], MOST_MISSING * self._given[scenario]
         if failed > allowed + 3 * math.sqrt(allowed):
             fault = UnreachableError if isinstance(error, UnreachableError) else GradingError
             raise fault(f"Grading failed for {failed} answers of {scenario!r}, too many for a score: {cause}.")

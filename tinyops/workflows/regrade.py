@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from tinyops.answering.grading import MOST_FAILED, Grading
+from tinyops.answering.grading import Grading
 from tinyops.errors import GradingError, InputError
-from tinyops.procedures.measure import estimate
+from tinyops.procedures.measure import MOST_MISSING, estimate
 from tinyops.procedures.sampling import averages, summarise
 from tinyops.progress import task
 from tinyops.protocols.catalog import load_protocol
@@ -34,12 +34,7 @@ def regrade(
     stored = RunLog(services.store, run_id, source)
     if not (pinned := stored.pinned_bank()):
         raise InputError(f"The run {run_id} has no evaluations in the series {source!r}. Check --from-series.")
-    askable = _open(services, choice, scenario, pinned["ref"])
-    series = services.settings.series
-    series = f"{source[:54]}-{askable.bank.digest[:6]}" if series in (source, "tinyops") else series
-    scoring = Scoring(Services(services.settings.model_copy(update={"series": series})), askable)
-    log = scoring.services.run_log(run_id)
-    log.check_bank(askable.identity, log.pinned_bank())
+    scoring = Scoring.beside(services, _open(services, choice, scenario, pinned["ref"]), run_id, source)
 
     evaluations: dict[tuple[int, str], list[Record]] = defaultdict(list)
     for record in (record for kind in ("estimate", "samples", "full") for record in stored.records(kind)):
@@ -50,7 +45,7 @@ def regrade(
         for records in current:
             regraded.append(_regrade_step(scoring, {one.kind: (one, stored.answers(one)) for one in records}))
             advance(1)
-    return series, regraded
+    return scoring.services.settings.series, regraded
 
 
 def _open(services: Services, choice: BankChoice, scenario: str | None, pinned_ref: str) -> AskableBank:
@@ -85,7 +80,9 @@ def _regrade_step(scoring: Scoring, stored: Mapping[str, tuple[Record, list[Answ
         for answer in sorted(answers, key=lambda answer: answer.trial):
             every[answer.item_id].append(answer.score)
         trials = {item: every[item] for item in every.keys() - audit}
-        result = estimate(bank, averages(trials), samples=max(map(len, trials.values())))
+        result = estimate(
+            bank, dict.fromkeys(trials, np.nan) | averages(trials), samples=max(map(len, trials.values()))
+        )
         diagnostics[kind] = diagnose(answers, trials)
         result = results[kind] = flagged(replace(result, answers=averages(every), audit=audit), diagnostics[kind])
         if kind == "samples":
@@ -114,7 +111,7 @@ def _grade(grading: Grading, askable: AskableBank, answers: Sequence[Answer], st
     graded = grading.grade(prompts, answers)
     for scenario in {answer.scenario for answer in graded}:
         own = [answer for answer in graded if answer.scenario == scenario]
-        if len(failed := [answer for answer in own if answer.failure]) > MOST_FAILED * len(own):
+        if len(failed := [answer for answer in own if answer.failure]) > MOST_MISSING * len(own):
             raise GradingError(
                 f"Grading failed for {len(failed)} of {len(own)} answers of {scenario!r} at step {step}, "
                 f"too many for a score: {failed[0].failure}."
@@ -123,14 +120,12 @@ def _grade(grading: Grading, askable: AskableBank, answers: Sequence[Answer], st
 
 
 def _prompt_behind(answer: Answer, askable: AskableBank, step: int) -> Prompt:
-    if answer.item_id not in askable.bank.column_of:
-        raise InputError(f"Step {step} answered {answer.item_id!r}, which these items lack. Give the run's own.")
-    prompt = askable.prompt_for(answer.item_id)
-    if prompt.digest != answer.prompt_digest:
+    if not askable.would_ask(answer):
         raise InputError(
-            f"Under protocol {prompt.protocol.name!r}, item {answer.item_id!r} has another prompt or decoding than it "
-            f"had at step {step}. Change only the grading, or run the model again with `tinyops eval`."
+            f"Item {answer.item_id!r} is gone, or has another prompt or decoding than it had at step {step}. "
+            "Change only the grading, or run the model again with `tinyops eval`."
         )
+    prompt = askable.prompt_for(answer.item_id)
     if not (answer.prompt or prompt.options):
         raise InputError("The run holds no outputs, since its bank is private. Use `tinyops eval`, which caches them.")
     return prompt
