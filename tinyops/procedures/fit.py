@@ -18,6 +18,7 @@ from tinyops.readers.responses import Metrics
 from tinyops.readers.tables import Source
 from tinyops.records import Item
 from tinyops.stats import gp_irt
+from tinyops.stats.item_analysis import analyse_items
 
 DIMENSIONS = (2, 5, 10, 15)
 
@@ -51,7 +52,10 @@ def fit_bank(
         in_fold = min(tried, key=lambda one: sum(one.bias.values()))
         calibration = replace(in_fold, irt=_calibrate(bank, scores, len(in_fold.irt.typical_ability)))
     bank = with_parameters(bank, scores, calibration)
-    bank = replace(bank, fits=validated(bank, scores, folds, in_fold))
+    parameters = dict(bank.parameters)
+    for scenario, part in bank.columns.items():
+        parameters |= {f"{scenario}/items/{name}": array for name, array in analyse_items(scores[:, part]).items()}
+    bank = replace(bank, parameters=parameters, fits=validated(bank, scores, folds, in_fold))
     return with_anchors(bank, anchors, scores, calibration)
 
 
