@@ -1,12 +1,13 @@
 """What a user can set: by flag, then environment (`TINYOPS_<NAME>`), then YAML file, then default."""
 
 import os
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
 from platformdirs import user_cache_path, user_state_path
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, SecretStr, field_validator
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
 
 from tinyops.config import read_yaml, validating
@@ -59,12 +60,26 @@ class Settings(BaseSettings):
     settle_seconds: NonNegativeFloat = 1
     held_gb: NonNegativeFloat = 200
 
-    audit: NonNegativeInt = 0
+    audit: NonNegativeInt = 25
     seed: NonNegativeInt = 0
+
+    drift_tolerance: Annotated[float, Field(ge=0.01, le=0.3)] | None = None
+    webhook_url: SecretStr | None = None
+    refit_items: NonNegativeInt = 40_000
+    refit_cool_down_seconds: NonNegativeFloat = 6 * 3600
+
+    @field_validator("webhook_url")
+    @classmethod
+    def _is_an_address(cls, url: SecretStr | None) -> SecretStr | None:
+        if url is not None and not re.fullmatch(r"https?://[^\s/\[\]]+(/\S*)?", url.get_secret_value()):
+            raise ValueError("give an address that starts with https:// or http://")
+        return url
 
     def as_variables(self) -> dict[str, str]:
         """What the user has set, as the environment of another tinyops process."""
         chosen = self.model_dump(mode="json", include=self.model_fields_set, exclude_none=True)
+        if self.webhook_url:
+            chosen["webhook_url"] = self.webhook_url.get_secret_value()
         return {f"TINYOPS_{name.upper()}": str(value) for name, value in chosen.items()}
 
     @property

@@ -1,0 +1,62 @@
+"""A run's drift alerts, each a tag of JSON that is rewritten as its episode goes on."""
+
+import json
+import time
+from dataclasses import asdict, dataclass
+
+from tinyops.tracking.run_log import RunLog
+
+
+@dataclass(frozen=True)
+class Episode:
+    """One alert, from when it was raised until it was closed."""
+
+    scenario: str
+    cause: str
+    """`bias`, `leak`, `misfit` or `saturation`."""
+    size: float
+    step: int
+    """The newest step when it was raised."""
+    since: int
+    """The step at which the drift seems to have begun."""
+    message: str
+    """A sentence with the scenario, the cause and the size."""
+    metric: str
+    """The scenario's part of a metric's name."""
+    number: int = 0
+    """Counts the episodes of this scenario and cause."""
+    state: str = "open"
+    """Then `recovered`, or `refitted` once the bank has a newer current version."""
+    note: str = ""
+    """What came of the last refit."""
+    tried_until: int = -1
+    """The newest step that a refit has dealt with."""
+
+    @property
+    def is_open(self) -> bool:
+        return self.state == "open"
+
+    @property
+    def key(self) -> str:
+        return f"alert.{self.metric}.{self.cause}.{self.number}"
+
+
+def read_alerts(log: RunLog) -> list[Episode]:
+    """The series' episodes, open and closed, oldest first."""
+    tags = log.store.run(log.run_id).data.tags
+    episodes = [Episode(**json.loads(text)) for key, text in tags.items() if key.startswith(f"{log.series}.alert.")]
+    return sorted(episodes, key=lambda episode: (episode.step, episode.key))
+
+
+def write_alert(log: RunLog, episode: Episode, step: int) -> None:
+    """Also keeps up the metric `<scenario>/drift_alert`, which is 1 or 0, and the tag `drift`, `open` or `closed`."""
+    client, series = log.store.client, log.series
+    episodes = {one.key: one for one in (*read_alerts(log), episode)}.values()
+    raised = float(any(one.is_open and one.scenario == episode.scenario for one in episodes))
+    with log.store.calling("record the alert"):
+        points = client.get_metric_history(log.run_id, metric := f"{series}/{episode.metric}/drift_alert")
+        if not points or max(points, key=lambda point: point.timestamp).value != raised:
+            client.log_metric(log.run_id, metric, raised, time.time_ns() // 10**6, step, synchronous=True)
+        state = "open" if any(one.is_open for one in episodes) else "closed"
+        client.set_tag(log.run_id, f"{series}.drift", state, synchronous=True)
+        client.set_tag(log.run_id, f"{series}.{episode.key}", json.dumps(asdict(episode)), synchronous=True)
