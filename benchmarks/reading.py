@@ -37,15 +37,13 @@ def write_matrix(path: Path) -> None:
     writer(path, index=path.stem != "long")
 
 
-def write_estimate_inputs(folder: Path) -> None:
-    """Banks for ARC and MMLU-Pro, and an lm-eval log of all MMLU-Pro items, each with a 3,000-character prompt."""
+def write_log(path: Path) -> None:
+    """An lm-eval log of all MMLU-Pro items, each with a 3,000-character prompt."""
     import tinyops
 
-    for name in ("arc", "mmlu_pro"):
-        matrix = SHARED / "matrices" / name
-        tinyops.fit_bank(matrix / "responses.parquet", matrix / "items.jsonl").save(folder / name)
+    matrix = SHARED / "matrices/mmlu_pro"
     row = tinyops.read_responses(matrix / "responses.parquet").iloc[0].fillna(0)
-    with (folder / "samples_mmlu_pro.jsonl").open("w") as log:
+    with path.open("w") as log:
         for number, item in enumerate(map(json.loads, (matrix / "items.jsonl").open())):
             record = {"doc_id": number, "doc": {"question": item["question"], "options": item["choices"]}}
             print(json.dumps(record | {"arguments": ["shot " * 600], "exact_match": row[item["item_id"]]}), file=log)
@@ -74,16 +72,16 @@ def main(parts: list[str], folder: Path) -> None:
         report(f"{name}, {models:,} × {items:,}", 1, "-c", code, folder / name)
         (folder / name).unlink()
     if "estimate" in parts:
-        measure(__file__, "write", folder)
+        measure(__file__, "write", whole := folder / "samples_mmlu_pro.jsonl")
         arc = next((SHARED / "logs/lm_eval_2024").glob("samples_arc*"))
-        for log, bank in ((arc, "arc"), (folder / "samples_mmlu_pro.jsonl", "mmlu_pro")):
-            report(f"estimate, {bank}", 5, "-m", "tinyops", "estimate", log, "--bank", folder / bank)
+        for log, bank in ((arc, "arc_challenge"), (whole, "mmlu_pro")):
+            report(f"estimate, {bank}", 5, "-m", "tinyops", "estimate", log, "--bank", bank)
 
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["write"]:
         target = Path(sys.argv[2])
-        (write_estimate_inputs if target.is_dir() else write_matrix)(target)
+        (write_matrix if target.name in MATRICES else write_log)(target)
     else:
         with tempfile.TemporaryDirectory() as scratch:
             main(sys.argv[1:] or ["matrices", "estimate"], Path(scratch))

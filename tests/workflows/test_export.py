@@ -103,7 +103,10 @@ def test_lm_eval_and_tinyops_give_the_same_answers(bank, run, make_services):
 
 def test_the_hash_of_the_text_is_enough_to_read_the_log(bank, run):
     hashed = replace(bank, items=tuple(replace(one, fields={"text_hash": text_hash(one.fields)}) for one in bank.items))
-    assert estimate(hashed, run / "answers").answers == estimate(bank, run / "answers").answers
+    unshot = {name: protocol.model_copy(update={"examples": {}}) for name, protocol in bank.protocols.items()}
+    assert (
+        estimate(replace(hashed, protocols=unshot), run / "answers").answers == estimate(bank, run / "answers").answers
+    )
 
 
 def test_a_log_of_another_protocol_is_refused(bank, run):

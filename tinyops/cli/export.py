@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from tinyops.cli import options
 from tinyops.cli.command import Output, command
 
 if TYPE_CHECKING:
@@ -15,6 +16,8 @@ def export(
     services: "Services",
     bank: Annotated[str, Argument(help="A folder, built-in name, NAME@ALIAS or NAME/VERSION.")],
     out: Annotated[Path, Option(help="The folder for the tasks.")] = Path("lm_eval_tasks"),
+    items: options.Items = None,
+    fewshot: options.Fewshot = None,
 ) -> Output:
     """Write a bank's anchors as lm-eval tasks, whose logs `tinyops estimate` reads."""
     from shlex import quote
@@ -22,7 +25,7 @@ def export(
     from tinyops.workflows.asking import BankChoice
     from tinyops.workflows.export import export_anchors
 
-    askable = BankChoice(bank).open(services)
+    askable = BankChoice(bank, items, fewshot=fewshot).open(services)
     written = export_anchors(askable, out)
     steps = [f"  {step}" for step in (*written.commands, f"tinyops estimate answers --bank {quote(askable.ref)}")]
     return Output(asdict(written), [f"Wrote {sum(written.tasks.values())} items to {out}. Now run:", *steps])

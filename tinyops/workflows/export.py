@@ -30,14 +30,17 @@ class Export:
 def export_anchors(askable: AskableBank, folder: Path) -> Export:
     """Write a task for each scenario into `folder`, with the prompts as the bank's protocols render them."""
     bank, folder = askable.bank, folder.resolve()
+    if bank.other_protocol:
+        raise BankError(f"The bank has shots of its own for {bank.other_protocol[0]!r}. Leave out --fewshot.")
     prompts = [askable.prompt_for(item_id) for item_id in bank.fixed_anchors()]
     files: dict[str, str] = {}
     tasks: dict[str, int] = {}
     runs: dict[tuple[bool, bool | None], list[str]] = {}
     for scenario in bank.scenarios:
         protocol = _exportable(bank.protocols[scenario])
-        digest = protocol.digest
-        documents = [_document(prompt, digest) for prompt in prompts if prompt.item.scenario == scenario]
+        # A bank that ships no text knows its protocol without the examples.
+        digests = [protocol.digest, protocol.model_copy(update={"examples": {}}).digest]
+        documents = [_document(prompt, digests) for prompt in prompts if prompt.item.scenario == scenario]
         name = "tinyops_" + re.sub(r"[^a-z0-9]+", "_", scenario.lower())
         name += f"_{len(tasks)}" if name in tasks else ""
         files[f"{name}.jsonl"] = "".join(json.dumps(document) + "\n" for document in documents)
@@ -62,10 +65,10 @@ def _exportable(protocol: Protocol) -> Protocol:
     return protocol
 
 
-def _document(prompt: Prompt, digest: str) -> dict[str, Any]:
+def _document(prompt: Prompt, digests: list[str]) -> dict[str, Any]:
     item, options = prompt.item, prompt.options
     document: dict[str, Any] = {
-        EXPORT_FIELD: json.dumps({"item_id": item.item_id, "protocol": digest, "fields": dict(item.fields)}),
+        EXPORT_FIELD: json.dumps({"item_id": item.item_id, "digests": digests, "fields": dict(item.fields)}),
         "system": prompt.system,
         "prompt": prompt.text(options[0].context if options else prompt.question),
     }

@@ -23,7 +23,9 @@ _LIKELIHOOD_METRICS = {"acc", "acc_norm"}
 class LogReading:
     def __init__(self, bank: Bank, metrics: list[str], settings: Settings) -> None:
         self._bank, self._metrics, self._settings = bank, metrics, settings
-        self._prompter = cache(lambda scenario: Prompter(bank.protocols[scenario]))
+        self._digests = {scenario: protocol.digest for scenario, protocol in bank.protocols.items()}
+        # Grading needs no shots, and a bank that ships no text has none.
+        self._prompter = cache(lambda scenario: Prompter(bank.protocols[scenario].model_copy(update={"shots": 0})))
         self.other_protocol: set[str] = set()
         """The scenarios whose logs show that they were not run by the bank's protocol."""
 
@@ -55,7 +57,7 @@ class LogReading:
         prompts = []
         for item, reply in zip(items, replies, strict=True):
             protocol = self._bank.protocols.get(item.scenario)
-            if protocol is None or protocol.digest != reply.protocol:
+            if protocol is None or self._digests[item.scenario] not in reply.digests:
                 raise InputError(f"{log.name} was exported from a bank with another protocol. Use that bank.")
             if reply.prompt_changed != protocol.chat:
                 self.other_protocol.add(item.scenario)

@@ -81,7 +81,7 @@ def _reply(record: dict[str, Any]) -> Reply | None:
     asked = record["arguments"]["gen_args_0"]["arg_0"]
     outputs = tuple(reply[0] if isinstance(reply[0], str) else reply[0][0] for reply in record["resps"])
     exported = json.loads(fields[EXPORT_FIELD])
-    return Reply(exported["protocol"], exported["fields"], asked, asked != fields["prompt"], outputs)
+    return Reply(exported["digests"], exported["fields"], asked, asked != fields["prompt"], outputs)
 
 
 def _model(results: dict[str, Any]) -> str:

@@ -7,14 +7,14 @@ from tinyops.readers.blocks import ONLY_TRIAL
 from tinyops.readers.matching import Document
 
 EXPORT_FIELD = "tinyops"
-"""In a document of an exported task, as JSON text: `item_id`, the item's `fields`, and its `protocol`'s digest."""
+"""In a document of an exported task, as JSON text: `item_id`, the item's `fields`, and its protocol's `digests`."""
 
 
 @dataclass(frozen=True, slots=True)
 class Reply:
     """What a model did with a document of an exported task: enough to grade it."""
 
-    protocol: str
+    digests: list[str]
     fields: dict[str, Any]
     prompt: str
     prompt_changed: bool
