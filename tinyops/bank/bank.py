@@ -74,6 +74,12 @@ class Bank:
         names = np.array([item.subscenario for item in self.items])
         return {scenario: np.unique(names[part], return_inverse=True) for scenario, part in self.columns.items()}
 
+    @cached_property
+    def retired(self) -> np.ndarray:
+        """A mask of `about["retired"]`: items that count in the score, but are anchors only if too few others are."""
+        listed = set(self.about.get("retired", ()))
+        return np.array([item.item_id in listed for item in self.items])
+
     @property
     def scenarios(self) -> tuple[str, ...]:
         return tuple(self.columns)
@@ -110,6 +116,8 @@ class Bank:
                 self.weights[part],
                 self.subscenarios[scenario][1],
                 self.fits[scenario].caution,
+                self.seed,
+                self.retired[part],
             )
             for scenario, part in self.columns.items()
             if f"{scenario}/scores" in self.parameters

@@ -41,7 +41,7 @@ class Fit(Frozen):
     caution: float = LEAST_CAUTION
     reach: float = 2.1
     """Half of the 95% interval, in standard deviations."""
-    misfit_limit: float = 1.5
+    misfit_limit: float = 1.8
     chance: float = 0.0
     """The score of guessing."""
     anchor_share: float = 1.0

@@ -1,3 +1,4 @@
+import textwrap
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
@@ -56,7 +57,9 @@ def show(services: "Services", bank: Ref) -> Output:
     if checks:
         headers = ["Scenario", "Held out", "Anchors", "Models", "Error", "Random items' error", "Covered"]
         shown.append(table(headers, checks, "Mean absolute error in points, on models held out of the fit"))
-    notes = [f"{key}: {value}" for key, value in loaded.about.items()]
+    notes = [f"{key}: {textwrap.shorten(str(value), 600)}" for key, value in loaded.about.items()]
+    if dates := sorted(reference.date[:10] for reference in loaded.references if reference.date):
+        notes.insert(0, f"The reference models date from {dates[0]} to {dates[-1]}.")
     data = {"ref": ref, "digest": loaded.digest, "about": dict(loaded.about), "scenarios": scenarios}
     return Output(data, [*shown, *verdicts(loaded), *notes])
 

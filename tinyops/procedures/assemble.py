@@ -60,13 +60,24 @@ def _one_round(bank: Bank, scenario: str, count: int, block: np.ndarray, irt: gp
         points = fill_missing(block).T
     else:
         points = np.column_stack([irt.discrimination[part], irt.difficulty[part]])
-    return cluster_anchors(points, bank.weights[part], count, bank.seed)
+    usable, weights = _usable(bank, scenario, count)
+    chosen = cluster_anchors(points[usable], weights, count, bank.seed)
+    return AnchorSet(usable[chosen.positions], chosen.weights)
 
 
 def _random(bank: Bank, scenario: str, count: int, by_difficulty: bool) -> AnchorSet:
-    weights, groups = bank.weights[bank.columns[scenario]], bank.subscenarios[scenario][1]
-    ease = np.zeros(len(weights))
+    (usable, weights), groups = _usable(bank, scenario, count), bank.subscenarios[scenario][1]
+    ease = np.zeros(len(groups))
     if by_difficulty and scenario in bank.staged:
         population = bank.staged[scenario].population
         ease = at(population.curves, np.quantile(population.abilities, 0.75))
-    return stratified_sample(weights, groups, ease, count, np.random.default_rng(bank.seed))
+    chosen = stratified_sample(weights, groups[usable], ease[usable], count, np.random.default_rng(bank.seed))
+    return AnchorSet(usable[chosen.positions], chosen.weights)
+
+
+def _usable(bank: Bank, scenario: str, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The positions that may be anchors, with the weight of their subscenario's retired items shared among them."""
+    part, groups = bank.columns[scenario], bank.subscenarios[scenario][1]
+    usable = np.flatnonzero(~bank.retired[part] | (np.sum(~bank.retired[part]) < count))
+    weights = np.bincount(groups, bank.weights[part])[groups[usable]] / np.bincount(groups[usable])[groups[usable]]
+    return usable, weights / weights.sum()

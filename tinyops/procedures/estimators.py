@@ -82,7 +82,7 @@ def _estimate(answered: _Answered, p_irt: float | None) -> Estimate:
         return _from_sample(answered, "other_protocol")
     whole = len(answered.asked) == len(answered.scores)
     # Every plan starts with the same few items, of which one or two may have gone unanswered.
-    opening = anchors[: max(1, min(10, fit.anchors // 5))] if fit.picks_by_answers else anchors
+    opening = anchors[: max(1, min(10, fit.anchors // 7))] if fit.picks_by_answers else anchors
     flags = [] if np.isnan(answered.scores[opening]).mean() < 0.25 else ["not_anchors"]
     if scenario not in bank.staged:
         return _from_sample(answered, *flags)

@@ -10,7 +10,7 @@ from tinyops.bank.fits import Fit, Method, Weighting
 from tinyops.config import validating
 from tinyops.errors import InputError
 from tinyops.procedures.assemble import Calibration, with_anchors, with_parameters
-from tinyops.procedures.reference import read_reference
+from tinyops.procedures.reference import Reference, read_reference
 from tinyops.procedures.validate import make_folds, validated
 from tinyops.protocols.catalog import ProtocolRefs, assign_protocols
 from tinyops.readers.items import read_examples, read_items
@@ -41,9 +41,17 @@ def fit_bank(
     reference = read_reference(responses, items, metric)
     bank = _unfitted(reference.items, fit, seed, protocol, fewshot, shots)
     about = {"metric": [metric] if isinstance(metric, str) else list(metric)} if metric else {}
-    bank, scores = replace(bank, references=reference.models, about=about), reference.scores
+    return fit_reference(replace(bank, about=about), reference)
+
+
+def fit_reference(bank: Bank, reference: Reference) -> Bank:
+    """Fit anew to `reference`, keeping the bank's items, protocols, seed and `about`, and its fits' options."""
+    kept = {"method", "anchors", "weighting", "chance"}
+    fits = {scenario: Fit(**fit.model_dump(include=kept)) for scenario, fit in bank.fits.items()}
+    bank = replace(bank, fits=fits, references=reference.models, other_protocol=())
+    scores, seed, anchors = reference.scores, bank.seed, bank.anchors
     folds = make_folds(reference.families, scores, np.random.default_rng(seed))
-    if fit.picks_by_answers:
+    if all(fit.picks_by_answers for fit in fits.values()):
         # Their estimates do not rest on this IRT model, which gives the p-IRT that is reported beside them.
         in_fold, calibration = None, Calibration(_calibrate(bank, scores, DIMENSIONS[len(scores) >= 40]), {})
     else:

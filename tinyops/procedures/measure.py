@@ -40,9 +40,13 @@ def measure(
             return
         ids = _ids(bank, columns)
         scores[columns], spent[columns] = _checked(ids, ask(ids)), True
-        if np.isnan(scores[spent]).sum() > MOST_MISSING * max(spent.sum(), min(bank.anchors, len(scores))):
-            answered = np.sum(~np.isnan(scores))
-            raise EngineError(f"The model answered only {answered} of {spent.sum()} items. Check its log.")
+        for scenario, part in bank.columns.items():
+            asked, failed = spent[part].sum(), np.isnan(scores[part][spent[part]]).sum()
+            if failed > MOST_MISSING * max(asked, min(bank.fits[scenario].anchors, len(part))):
+                raise EngineError(
+                    f"{failed} of {asked} items of {scenario!r} got no answer or no grade, which is too many to "
+                    "estimate from. Check the log of the model, or of its grader."
+                )
 
     for columns, last in [(np.arange(len(scores)), True)] if full else rounds(bank, scores, width):
         if last:  # audit items ride along, to save a trip to the model

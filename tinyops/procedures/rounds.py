@@ -8,7 +8,7 @@ from tinyops.bank.bank import Bank
 from tinyops.errors import InputError
 from tinyops.stats.survey import interval
 
-STAGES = (0.2, 0.44, 0.7, 1.0)
+STAGES = (0.16, 0.38, 0.66, 1.0)
 """The share of the budget that `staged` has asked after each round."""
 BATCH = 10
 FEWEST_TO_STOP = 20

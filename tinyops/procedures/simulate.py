@@ -23,14 +23,19 @@ def simulate(bank: Bank, scores: Sequence[float], seed: int = 0) -> pd.DataFrame
 
 def simulate_references(bank: Bank, seed: int = 0) -> pd.DataFrame:
     """Stand-ins for the reference models' responses, with their labels, expected scores and main patterns."""
+    labels = pd.DataFrame([one.model_dump(exclude={"family"}, exclude_none=True) for one in bank.references])
+    return _drawn(bank, labels, expected_references(bank), seed)
+
+
+def expected_references(bank: Bank) -> np.ndarray:
+    """(models, items): the reference models' expected scores, NaN in a scenario that one did not answer."""
     chances = np.full((len(bank.references), len(bank.items)), np.nan, np.float32)
     for scenario, model in bank.staged.items():
         expected = model.population.expected()
         for _ in range(8):  # clipping moves a model's score, so move it back
             expected += (model.population.scores - np.clip(expected, 0, 1) @ model.weights)[:, None]
         chances[np.ix_(bank.parameters[f"{scenario}/models"], bank.columns[scenario])] = expected
-    labels = pd.DataFrame([one.model_dump(exclude={"family"}, exclude_none=True) for one in bank.references])
-    return _drawn(bank, labels, chances, seed)
+    return np.clip(chances, 0, 1)
 
 
 def _drawn(bank: Bank, labels: pd.DataFrame, chances: np.ndarray, seed: int) -> pd.DataFrame:

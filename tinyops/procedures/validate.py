@@ -125,7 +125,7 @@ def _tuning(scenario: str, trials: Sequence[_Trial]) -> dict[str, float]:
     return {
         "caution": CAUTIONS[best],
         "reach": round(float(reach), 3),
-        "misfit_limit": round(max(float(limit), 1.3), 3),
+        "misfit_limit": round(max(float(limit), 1.5), 3),
     }
 
 

@@ -23,9 +23,12 @@ EVIDENCE = 0.4
 """The power of the likelihood in weighing novelties. Answers are not Gaussian, so it would be too sure at 1."""
 BANDWIDTH = 0.4
 FAR_WEIGHT = 0.04
-UNFAMILIAR = (2.0, 0.55, 0.14)
+UNFAMILIAR = (1.5, 0.5, 0.12)
 """Standard deviations at novelty 1: of ability, then of like items and of subscenarios, in units of an item's noise."""
+UNEXPLAINED = 0.75
+"""The share of an item's variance that is taken as noise."""
 MOST_CANDIDATES = 1500
+GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
 @dataclass(frozen=True)
@@ -35,19 +38,20 @@ class Scenario:
     subscenarios: np.ndarray  # (items,) numbered from 0
     caution: float = LEAST_CAUTION
     """The novelty to expect of a model inside the reference range."""
+    seed: int = 0
+    retired: np.ndarray | None = None  # (items,) mask of those to pick only when no others are left
 
     @cached_property
     def groups(self) -> int:
         return int(self.subscenarios.max()) + 1
 
     @cached_property
-    def candidates(self) -> np.ndarray:
-        """The items that anchors are picked from: of a large scenario, an even spread of difficulties."""
-        order = np.argsort(at(self.population.curves, self.population.known_range[1]), kind="stable")
-        if len(order) <= MOST_CANDIDATES:
-            return np.arange(len(order))
-        places = (np.arange(MOST_CANDIDATES) + 0.5) / MOST_CANDIDATES
-        return np.unique(order[np.searchsorted(np.cumsum(self.weights[order]), places)])
+    def lots(self) -> np.ndarray:
+        """A number in (0, 1) per item, such that those below any cut are a sample stratified by difficulty."""
+        rng = np.random.default_rng(self.seed)
+        ease = at(self.population.curves, self.population.known_range[1])
+        places = np.lexsort((rng.random(len(ease)), ease, self.subscenarios)).argsort()
+        return (rng.random() + places * GOLDEN_RATIO) % 1
 
     def believe(self, scores: np.ndarray, tolerance: float = 0.1) -> "Belief":
         """From (items,) scores with NaN where there is none. The order in which they came does not matter."""
@@ -79,8 +83,8 @@ class Scenario:
         levels = [*np.quantile(population.abilities, [0.5, 0.9, 0.15]), population.known_range[1] + 0.7]
         priors = [Prior(self, level, 0.4) for level in levels]
         spent, chosen = np.zeros(len(self.weights), bool), np.zeros(0, int)
-        for turn, done in enumerate(range(0, min(count, len(spent)), 5)):
-            chosen = np.append(chosen, priors[turn % len(priors)].pick(0.2, chosen, spent, min(5, count - done)))
+        for turn, done in enumerate(range(0, count, 5)):
+            chosen = np.append(chosen, priors[turn % len(priors)].pick(0.05, chosen, spent, min(5, count - done)))
             spent[chosen] = True
         return chosen
 
@@ -97,8 +101,8 @@ class Prior:
         shares = population.votes * (near + FAR_WEIGHT)
         shares = (shares / shares.sum()).astype(np.float32)
         lowest, highest = population.known_range
-        beyond = max(0.0, ability + doubt - highest, lowest - ability)
-        self.strangeness = float(beyond + 0.1 / (population.votes @ near + 3))
+        beyond = max(0.0, ability + doubt / 2 - highest, lowest - ability)
+        self.strangeness = float(beyond + 0.04 / (population.votes @ near + 3))
 
         # A distant model lends its residual patterns, but not its distance.
         offsets = at(population.shape_factors, population.abilities) - at(population.shape_factors, ability)
@@ -114,14 +118,14 @@ class Prior:
         chance = np.clip(self.curve + self.shift / 2, 0.001, 0.999)
         noise = chance * (1 - chance)
         dispersion = max(float(shares @ population.dispersion), 0.01) ** (1 / (1 + beyond))
-        self.noise = (noise + noise.mean() * float(0.08 + 0.1 * min(beyond, 1.5))) * float(dispersion)
+        self.noise = (noise + noise.mean() * float(0.08 + 0.1 * min(beyond, 1.5))) * float(UNEXPLAINED * dispersion)
         self._deviation = np.sqrt(self.noise)
         self._unfamiliar = np.repeat(UNFAMILIAR, [1, 1 + population.likeness.shape[1], scenario.groups])
 
     def variances(self, novelty: float) -> np.ndarray:
         """Of the patterns' coefficients."""
         unfamiliar = self._unfamiliar**2 * novelty
-        return np.concatenate([np.full(len(self._root), 1 / (1 + novelty / 2)), unfamiliar])
+        return np.concatenate([np.full(len(self._root), 1 / (1 + 2 * novelty)), unfamiliar])
 
     def patterns(self, items: np.ndarray) -> np.ndarray:
         """(items, patterns): the familiar ones, then ability, level, likeness and subscenario."""
@@ -151,12 +155,20 @@ class Prior:
         shapes, residuals = np.split(factors, [population.shapes.shape[1]])
         return population.shapes @ shapes + self._scale * (population.loadings @ residuals)
 
+    def _candidates(self, novelty: float, spent: np.ndarray, count: int) -> np.ndarray:
+        """A stratified sample with Neyman's allocation, which shrinks to twice `count` as novelty grows.
+
+        A free choice seeks out unusual items, and those mislead about a model that the bank does not know.
+        """
+        free, retired = np.flatnonzero(~spent), self.scenario.retired
+        turns = (self.scenario.lots / (self.scenario.weights * self._deviation))[free]
+        last = np.zeros(len(free), bool) if retired is None else retired[free]
+        most = min(MOST_CANDIDATES, int(count * (1 + novelty**-2.2)), int(np.sum(~last)))
+        return free[np.argsort(np.where(last, turns + turns.max(), turns))[: max(count, most)]]
+
     def pick(self, novelty: float, asked: np.ndarray, spent: np.ndarray, count: int) -> np.ndarray:
         """Greedily, the items that most reduce the variance of the score."""
-        items, weights = self.scenario.candidates, self.scenario.weights
-        items = items[~spent[items]]
-        if len(items) < 2 * count:
-            items = np.flatnonzero(~spent)
+        weights, items = self.scenario.weights, self._candidates(novelty, spent, count)
         known = self.patterns(asked).astype(float)
         precision = (known.T / self.noise[asked]) @ known + np.diag(1 / self.variances(novelty))
         covariance = np.linalg.inv(precision).astype(np.float32)
@@ -230,7 +242,7 @@ class Belief:
 
 def _kinship(novelty: Any) -> Any:
     """How much of its neighbours' mean departure from the curves a model shares."""
-    return 1 / (1 + 3 * novelty)
+    return 1 / (1 + 5 * novelty)
 
 
 def _without(weights: np.ndarray, items: np.ndarray) -> np.ndarray:
