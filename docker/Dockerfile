@@ -10,7 +10,6 @@ ENV PIP_NO_CACHE_DIR=1 \
     VLLM_NO_USAGE_STATS=1
 # Triton compiles kernels at run time, and KubeRay's probes call wget.
 # Without ray_bootstrap_config.yaml, a Ray head queries cloud metadata addresses.
-# hadolint ignore=DL3008
 RUN apt-get update && apt-get install --yes --no-install-recommends gcc libc6-dev wget \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --create-home --uid 1000 tinyops \
@@ -22,14 +21,12 @@ COPY tinyops tinyops
 COPY jobs jobs
 
 FROM base AS cpu
-# hadolint ignore=DL3013
 RUN pip install --constraint constraints.txt --index-url https://download.pytorch.org/whl/cpu torch \
     && pip install --constraint constraints.txt '.[s3]' psycopg2-binary
 USER tinyops
 WORKDIR /home/tinyops
 
 FROM base AS gpu
-# hadolint ignore=DL3013
 RUN pip install --constraint constraints.txt '.[s3,vllm]'
 USER tinyops
 WORKDIR /home/tinyops

@@ -40,7 +40,9 @@ def test_the_compose_file_is_valid_and_publishes_on_loopback_only():
 
 
 def test_the_dockerfile_passes_its_linter():
-    linted = subprocess.run([tool("hadolint"), ROOT / "docker/Dockerfile"], capture_output=True, text=True)
+    linted = subprocess.run(
+        [tool("dockerfile-utils"), "lint", ROOT / "docker/Dockerfile"], capture_output=True, text=True
+    )
     assert (linted.returncode, linted.stdout) == (0, "")
 
 

@@ -9,18 +9,31 @@ privacy.set_defaults(privacy.NO_TELEMETRY)
 
 if TYPE_CHECKING:
     from tinyops.errors import TinyopsError as TinyopsError
+    from tinyops.integrations.scorer import Scorer as Scorer
+    from tinyops.procedures.decide import decide as decide
+    from tinyops.procedures.drift import check_drift as check_drift
     from tinyops.procedures.fit import fit_bank as fit_bank
-    from tinyops.procedures.measure import estimate as estimate
     from tinyops.procedures.measure import measure as measure
+    from tinyops.procedures.refit import refit_bank as refit_bank
+    from tinyops.protocols.catalog import load_protocol as load_protocol
+    from tinyops.protocols.graders import register_grader as register_grader
     from tinyops.readers.responses import read_responses as read_responses
+    from tinyops.readers.responses import read_trials as read_trials
+    from tinyops.stats.bayes import bayes_at_n as bayes_at_n
+    from tinyops.stats.bayes import pass_at_k as pass_at_k
+    from tinyops.stats.bayes import rank_with_ties as rank_with_ties
     from tinyops.workflows.banks import load_bank as load_bank
+    from tinyops.workflows.estimate import estimate as estimate
     from tinyops.workflows.evaluate import evaluate as evaluate
+    from tinyops.workflows.prompts import compare_prompts as compare_prompts
 
 # Loaded on first use, so that `import tinyops` costs a training script nothing.
 _MODULES = {
-    "TinyopsError": "errors",
     "Scorer": "integrations.scorer",
+    "TinyopsError": "errors",
     "bayes_at_n": "stats.bayes",
+    "check_drift": "procedures.drift",
+    "compare_prompts": "workflows.prompts",
     "decide": "procedures.decide",
     "estimate": "workflows.estimate",
     "evaluate": "workflows.evaluate",
@@ -32,6 +45,7 @@ _MODULES = {
     "rank_with_ties": "stats.bayes",
     "read_responses": "readers.responses",
     "read_trials": "readers.responses",
+    "refit_bank": "procedures.refit",
     "register_grader": "protocols.graders",
 }
 __all__ = list(_MODULES)

@@ -58,7 +58,8 @@ def test_a_job_runs_on_the_gpu_node_and_survives_its_loss(tiny_bank, tmp_path, m
             crash(first)
             second = cluster.join("--num-cpus", 1, "--num-gpus", 1)
             wait_until(lambda: actors(second), 300, submitter)
-            assert submitter.wait(300) == 0, submitter.log.read_text()
+            wait_until(lambda: submitter.poll() is not None, 200, submitter)
+            assert submitter.returncode == 0, submitter.log.read_text()
         said = submitter.log.read_text()
         assert "A worker died" in said
         assert LOGIN["MLFLOW_TRACKING_PASSWORD"] not in said

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from tinyops.cli import options
+from tinyops.cli.bank_reports import verdicts
 from tinyops.cli.command import Output, command
 
 if TYPE_CHECKING:
@@ -46,4 +47,6 @@ def fit(
         services, responses, out, name, private, chat, anchors=anchors, seed=seed, weighting=weighting, **fitting
     )
     summary = f"{len(bank.items)} items in {', '.join(bank.scenarios)}, fitted on {len(bank.models)} models."
-    return Output({"digest": bank.digest, "refs": refs}, [summary, f"Use it with --bank {' or '.join(refs)}"])
+    return Output(
+        {"digest": bank.digest, "refs": refs}, [summary, *verdicts(bank), f"Use it with --bank {' or '.join(refs)}"]
+    )

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from tinyops.cli.command import Output, command
+from tinyops.cli.gate import gating_parts
+from tinyops.cli.prompts import comparison_parts
 from tinyops.cli.tables import flag_notes, steps_table
 
 if TYPE_CHECKING:
@@ -20,9 +22,10 @@ def demo(
     model: Annotated[str | None, Option(help="The model to fine-tune. Default: SmolLM2-135M.")] = None,
     full: Annotated[bool, Option("--full", help="Also ask every item, to see the true scores.")] = False,
 ) -> Output:
-    """Fine-tune a small model, and score its checkpoints."""
+    """Fine-tune a small model, score its checkpoints, gate the last, and compare prompts on it."""
     os.environ.update(HF_HUB_DISABLE_PROGRESS_BARS="1", HF_HUB_VERBOSITY="error", TRANSFORMERS_VERBOSITY="error")
     os.environ.setdefault("GOMP_SPINCOUNT", "3000")  # training shares the cores with Ray
+    from tinyops.workflows.demo.decisions import compare_templates, gate_last_against_first
     from tinyops.workflows.demo.run import MODEL, train_and_score
     from tinyops.workflows.services import Services
 
@@ -30,15 +33,20 @@ def demo(
     own = {"tracking_uri": f"sqlite:///{out.absolute()}/mlflow.db", "ray_address": None, "experiment": "tinyops-demo"}
     with Services(services.settings.model_copy(update=own)) as services:
         evaluations = train_and_score(services, out, model or MODEL, full)
+        gating = gate_last_against_first(services, evaluations[0], evaluations[-1])
+        comparison = compare_templates(services, evaluations[-1])
         store, run_id = services.store, evaluations[0].run_id
         page = f"http://127.0.0.1:5000/#/experiments/{store.experiment_id()}/runs/{run_id}/model-metrics"
     mlflow = os.path.relpath(Path(sys.executable).with_name("mlflow"))
     viewer = f"MLFLOW_DISABLE_TELEMETRY=true {shlex.join([mlflow, 'ui', '--backend-store-uri', store.uri])}"
     shown = [
+        *gating_parts(gating),
+        "",
+        *comparison_parts(comparison),
         steps_table(evaluations),
         *flag_notes(evaluations),
         f"To see the curves beside the loss, run\n\n    {viewer}\n\nand open {page}",
     ]
-    return Output(
-        {"run_id": run_id, "tracking_uri": store.uri, "scored": [one.summary() for one in evaluations]}, shown
-    )
+    decisions = {"gate": gating.to_dict(), "prompts": comparison.to_dict()}
+    scored = [one.summary() for one in evaluations]
+    return Output({"run_id": run_id, "tracking_uri": store.uri, "scored": scored} | decisions, shown)

@@ -79,8 +79,12 @@ def steps_table(evaluations: Sequence["Evaluation"]) -> "Table":
     """A row for each checkpoint of one run."""
     from tinyops.workflows.evaluation import with_mean
 
+    def cell(evaluation: "Evaluation", name: str) -> str:
+        truth = f", true {points(with_mean(evaluation.full)[name].score)}" if evaluation.full else ""
+        return with_interval(with_mean(evaluation)[name]) + truth
+
     rows = [
-        [one.step, *map(with_interval, with_mean(one).values()), ", ".join(one.mean.flags)]
+        [one.step, *(cell(one, name) for name in with_mean(one)), ", ".join(one.mean.flags)]
         for one in sorted(evaluations, key=lambda one: one.step)
     ]
     return table(["Step", *with_mean(evaluations[0]), "Flags"], rows)

@@ -59,14 +59,18 @@ def diagnose(answers: Iterable[Answer], common: Collection[str]) -> Diagnostics:
     return {scenario: {name: fmean(listed) for name, listed in own.items()} for scenario, own in values.items()}
 
 
-def flagged(result: Result, diagnostics: Diagnostics) -> Result:
-    def raised(scenario: str) -> tuple[str, ...]:
-        shares = diagnostics.get(scenario, {})
-        return tuple(name for name, most in (("cut_off", MOST_CUT_OFF), ("truncated", 0)) if shares.get(name, 0) > most)
+def raised_flags(*scenarios: Mapping[str, float]) -> tuple[str, ...]:
+    """The flags that any of these scenarios' diagnostics call for."""
+    limits = {"cut_off": MOST_CUT_OFF, "truncated": 0}
+    return tuple(flag for flag, most in limits.items() if any(shares.get(flag, 0) > most for shares in scenarios))
 
-    scenarios = {name: replace(found, flags=found.flags + raised(name)) for name, found in result.items()}
-    anywhere = tuple(dict.fromkeys(flag for name in result for flag in raised(name)))
-    return replace(result, scenarios=scenarios, mean=replace(result.mean, flags=result.mean.flags + anywhere))
+
+def flagged(result: Result, diagnostics: Diagnostics) -> Result:
+    def marked(found: Estimate, *names: str) -> Estimate:
+        return replace(found, flags=found.flags + raised_flags(*(diagnostics.get(name, {}) for name in names)))
+
+    scenarios = {name: marked(found, name) for name, found in result.items()}
+    return replace(result, scenarios=scenarios, mean=marked(result.mean, *result))
 
 
 def estimate_metrics(result: Result, diagnostics: Diagnostics) -> dict[str, float]:

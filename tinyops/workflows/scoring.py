@@ -12,7 +12,7 @@ import xxhash
 from tinyops.checkpoints.locate import Source
 from tinyops.cluster.loaded import LoadedCheckpoint
 from tinyops.errors import InputError, UnreachableError
-from tinyops.procedures.sampling import measure_sampled
+from tinyops.procedures.sampling import measure_sampled, sampled_scenarios
 from tinyops.progress import task
 from tinyops.records import Answer, Ask, Origin
 from tinyops.results import Result
@@ -40,7 +40,7 @@ class Scoring:
     effort: Effort = Effort()
 
     def __post_init__(self) -> None:
-        if self.effort.samples > 1 and not self._sampled_scenarios():
+        if self.effort.samples > 1 and not sampled_scenarios(self.askable.bank.protocols):
             raise InputError("--samples needs a protocol that samples. Set `temperature` above 0 in its scoring.")
 
     @classmethod
@@ -75,7 +75,11 @@ class Scoring:
         common = set(rounds[0]).difference(result.audit)
         diagnostics = diagnose(estimated, common)
         result = flagged(result, diagnostics)
-        samples = {name: samples[name] for name in self._sampled_scenarios()} if effort.samples > 1 else {}
+        samples = (
+            {name: samples[name] for name in sampled_scenarios(self.askable.bank.protocols)}
+            if effort.samples > 1
+            else {}
+        )
         post = partial(self.post, run_id, step, checkpoint.origin, stamp)
         post("estimate", result, estimate_metrics(result, diagnostics) | checkpoint.grading.counts, estimated, seconds)
         if samples:
@@ -105,7 +109,7 @@ class Scoring:
         trial: int,
     ) -> Ask:
         """A protocol that does not sample gives every trial the first one's answer."""
-        bank, sampled = self.askable.bank, self._sampled_scenarios()
+        bank, sampled = self.askable.bank, sampled_scenarios(self.askable.bank.protocols)
         first, own = (checkpoint.asker(self.askable.prompt_for, answers, number, advance) for number in (0, trial))
 
         def ask(item_ids: Sequence[str]) -> list[float]:
@@ -137,12 +141,8 @@ class Scoring:
         record = Record(run_id, series, kind, step, origin, identity, result.to_dict(), metrics, stamp, seconds or {})
         self.services.outbox.put(record, answers)
 
-    def _sampled_scenarios(self) -> list[str]:
-        protocols = self.askable.bank.protocols
-        return [scenario for scenario, protocol in protocols.items() if getattr(protocol.scoring, "temperature", 0)]
-
     def _most_answers(self) -> int:
-        bank, sampled = self.askable.bank, self._sampled_scenarios()
+        bank, sampled = self.askable.bank, sampled_scenarios(self.askable.bank.protocols)
         most = len(bank.items) if self.effort.full else bank.anchors + self.services.settings.audit
         return sum(
             min(most, len(part)) * (self.effort.samples if name in sampled else 1)

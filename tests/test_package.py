@@ -1,0 +1,26 @@
+import subprocess
+import sys
+
+import pytest
+
+import tinyops
+
+HEAVY = {"torch", "ray", "mlflow", "pandas", "numpy", "transformers"}
+
+
+def loaded_by(code):
+    listed = subprocess.check_output([sys.executable, "-c", f"{code}\nimport sys; print(*sys.modules)"], text=True)
+    return HEAVY.intersection(listed.split())
+
+
+@pytest.mark.parametrize("name", tinyops.__all__)
+def test_every_public_name_resolves(name):
+    assert getattr(tinyops, name).__name__ == name
+
+
+def test_the_package_and_its_command_line_import_nothing_heavy():
+    assert loaded_by("import tinyops.cli; tinyops.Scorer") == set()
+
+
+def test_the_caller_of_an_evaluation_imports_no_engine():
+    assert not loaded_by("import tinyops; tinyops.evaluate") & {"torch", "transformers"}

@@ -1,0 +1,34 @@
+"""The demo's ending: a promotion gate and a small comparison of prompts, on the run that it has just trained."""
+
+from pathlib import Path
+
+from tinyops.progress import log
+from tinyops.workflows.asking import BankChoice
+from tinyops.workflows.demo.run import BANK
+from tinyops.workflows.evaluation import Evaluation
+from tinyops.workflows.gate import Gating, gate
+from tinyops.workflows.prompts import Comparison, Field
+from tinyops.workflows.services import Services
+
+POLICY = {"rules": [{"scenario": "mean", "min_gain": 0.02}]}
+TEMPLATES = [
+    {"name": "plain"},
+    {"name": "instructed", "preamble": "Complete the last sentence from the facts.\n"},
+    {"name": "quoted", "prompt": 'The story says: "{{ question }}'},
+]
+
+
+def gate_last_against_first(services: Services, first: Evaluation, last: Evaluation) -> Gating:
+    log.info("Gating step %d against step %d.", last.step, first.step)
+    client, name = services.store.client, f"demo-{first.run_id[:8]}"
+    with services.store.calling("register the checkpoints"):
+        client.create_registered_model(name)
+        for evaluation in (first, last):
+            client.create_model_version(name, Path(evaluation.origin.checkpoint).as_uri(), evaluation.run_id)
+        client.set_registered_model_alias(name, "champion", "1")
+    return gate(services, f"models:/{name}/2", BankChoice(BANK), POLICY, promote=True)
+
+
+def compare_templates(services: Services, last: Evaluation) -> Comparison:
+    log.info("Comparing %d prompt templates on step %d.", len(TEMPLATES), last.step)
+    return Field(services, BankChoice(BANK), TEMPLATES, ["reading"]).compare([last.origin.checkpoint], 80, False)[0]
