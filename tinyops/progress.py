@@ -20,7 +20,7 @@ _lock = threading.Lock()
 
 def printable(text: object) -> str:
     """Users' text without the control characters that a terminal would obey."""
-    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(text))
+    return "".join(c if c.isprintable() or c in "\n\t" else repr(c)[1:-1] for c in str(text))
 
 
 @contextmanager

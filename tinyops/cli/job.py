@@ -26,7 +26,7 @@ def run_as_job(context: typer.Context, arguments: Mapping[str, Any], settings: S
         variables["TINYOPS_TRACKING_URI"] = without_logins(absolute_store(settings.tracking_uri))
     for name in ("RAY_ADDRESS", "CACHE_DIR", "STATE_DIR", "WEBHOOK_URL"):
         variables.pop(f"TINYOPS_{name}", None)
-    variables[SUBMITTER_VARIABLE] = socket.gethostname()
+    variables |= {SUBMITTER_VARIABLE: socket.gethostname(), "RAY_COLOR_PREFIX": "0"}
     with tempfile.TemporaryDirectory() as scratch:
         files = Path(scratch)
         words = [*context.command_path.split()[1:], *_words(context, arguments, files)]

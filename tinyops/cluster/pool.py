@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from time import monotonic
 
@@ -38,7 +39,13 @@ class Pool:
             if self._idle:  # the one used last, so that the others can expire
                 worker, _ = self._idle.popitem()
             else:
-                worker = Worker(self._settings, plan_placement(self._settings), self._sound_swaps, self._folder)
+                worker = Worker(
+                    self._settings,
+                    plan_placement(self._settings),
+                    self._sound_swaps,
+                    self._folder,
+                    partial(self.release_idle, 0),
+                )
             self._busy.add(worker)
         try:
             yield worker
@@ -51,11 +58,12 @@ class Pool:
                 self._busy.discard(worker)
                 self._idle[worker] = monotonic()
 
-    def release_idle(self) -> None:
-        """End the workers that have had no checkpoint for `idle_seconds`."""
+    def release_idle(self, seconds: float | None = None) -> None:
+        """End the workers that have had no checkpoint for so long, or for `idle_seconds`."""
+        seconds = self._settings.idle_seconds if seconds is None else seconds
         with self._lock:
             for worker, since in list(self._idle.items()):
-                if monotonic() - since >= self._settings.idle_seconds:
+                if monotonic() - since >= seconds:
                     del self._idle[worker]
                     worker.close()
 

@@ -4,10 +4,11 @@ import contextlib
 from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from time import monotonic
 from typing import Any, TypeVar
 
 import ray
-from ray.exceptions import GetTimeoutError, ObjectLostError, OutOfMemoryError, RayActorError, RayError, RayTaskError
+from ray.exceptions import ObjectLostError, OutOfMemoryError, RayActorError, RayError, RayTaskError
 
 from tinyops.checkpoints.locate import Source
 from tinyops.cluster.actor import Actor
@@ -21,6 +22,7 @@ from tinyops.records import Answer, Origin
 from tinyops.settings import Settings
 
 ATTEMPTS = 3
+_SECONDS_TO_START = 10
 SWAP_TOLERANCE = 1e-3
 """In nats, on the probe text. A false alarm only costs time."""
 # OpenMP's default of long busy waits makes a model ten times slower beside any other work.
@@ -31,13 +33,18 @@ Value = TypeVar("Value")
 
 class Worker:
     def __init__(
-        self, settings: Settings, placement: Placement, sound_swaps: dict[tuple[str, str], bool], folder: Path
+        self,
+        settings: Settings,
+        placement: Placement,
+        sound_swaps: dict[tuple[str, str], bool],
+        folder: Path,
+        make_room: Callable[[], None],
     ) -> None:
         """`sound_swaps` holds, by node and architecture, whether swapped weights gave a cold start's answers.
 
-        Relative paths start from `folder`.
+        Relative paths start from `folder`. `make_room` is called while the cluster has no place for the worker.
         """
-        self._folder = folder
+        self._folder, self._make_room = folder, make_room
         self._settings, self._placement, self._sound_swaps = settings, placement, sound_swaps
         self._actor: Any = None
         self._node: str | None = None
@@ -153,12 +160,15 @@ class Worker:
         return change, (node, architecture)
 
     def _wait_for_a_place(self) -> str:
-        try:
-            self._node = self._node or str(ray.get(self._placed, timeout=self._settings.placement_seconds))
-            return self._node
-        except GetTimeoutError:
+        deadline = monotonic() + self._settings.placement_seconds
+        while not self._node and not ray.wait([self._placed], timeout=_SECONDS_TO_START)[0]:
+            self._make_room()
+            if monotonic() < deadline:
+                continue
             self._end_process()
             raise ClusterError(
                 f"No node had {self._placement.gpus:g} GPUs and {self._placement.cpus} CPUs free within "
                 f"{self._settings.placement_seconds:g} s. Free some, or raise placement_seconds."
-            ) from None
+            )
+        self._node = self._node or str(ray.get(self._placed))
+        return self._node

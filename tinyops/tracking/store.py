@@ -16,14 +16,16 @@ from mlflow.utils.credentials import get_default_host_creds
 from mlflow.utils.rest_utils import http_request
 
 from tinyops.errors import TinyopsError, TrackingError, UnreachableError, first_line
-from tinyops.privacy import without_logins
+from tinyops.privacy import set_defaults, without_logins
 from tinyops.settings import SUBMITTER_VARIABLE, Settings, absolute_store, is_local_store
 
 _SQLITE = "sqlite:///"
+_QUIET = {"MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false", "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true"}
 
 
 class Store:
     def __init__(self, settings: Settings) -> None:
+        set_defaults(_QUIET)
         chosen = settings.tracking_uri or (mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None)
         self.uri = absolute_store(chosen or f"{_SQLITE}mlflow.db")
         self.name = without_logins(self.uri)
