@@ -26,7 +26,7 @@ class TinyopsCallback(Callback):
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         if trainer.is_global_zero:
             with harmless("start, so no checkpoint will be scored"):
-                found: dict[str, Any] = {"tokenizer": _language_model(pl_module)[1].name_or_path or None}
+                found: dict[str, Any] = {"base_model": _language_model(pl_module)[1].name_or_path}
                 for logger in trainer.loggers:
                     if isinstance(logger, MLFlowLogger):
                         found |= {"run_id": logger.run_id, "tracking_uri": logger.experiment.tracking_uri}

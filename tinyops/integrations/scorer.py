@@ -32,7 +32,8 @@ class Scorer:
     """Hands checkpoints to a watcher in another process. It does nothing on ranks other than 0.
 
     `devices` are GPUs outside the trainer's CUDA_VISIBLE_DEVICES, or "cpu". With a cluster (`ray_address`), or on a
-    machine without GPUs, none are needed. `settings` are those of `tinyops.settings.Settings`, and `config`.
+    machine without GPUs, none are needed. `base_model` gives the tokenizer where neither a checkpoint nor the settings do.
+    `settings` are those of `tinyops.settings.Settings`, and `config`.
     """
 
     def __init__(
@@ -44,6 +45,7 @@ class Scorer:
         devices: Devices = None,
         shots: int | None = None,
         chat: bool = False,
+        base_model: str | None = None,
         **settings: Any,
     ) -> None:
         self._watcher: subprocess.Popen[bytes] | None = None
@@ -51,7 +53,7 @@ class Scorer:
             return
         with harmless("start, so no checkpoint will be scored"):
             chosen, folder, owner = load_settings(**settings), Path(folder).absolute(), secrets.token_hex(8)
-            environment = _environment(chosen, devices)
+            environment = {"TINYOPS_TOKENIZER": base_model or ""} | _environment(chosen, devices)
             folder.mkdir(parents=True, exist_ok=True)
             self._holding = Holding(folder, owner, chosen.held_gb)
             options = {"bank": bank, "run-id": run_id or _active_run(), "shots": shots, "owner": owner}

@@ -17,13 +17,8 @@ class TinyopsCallback(TrainerCallback):
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
         if state.is_world_process_zero:
-            # A Trainer that was given no tokenizer saves none, and the model knows where it came from.
-            fallback = (
-                {}
-                if parts.get("processing_class")
-                else {"tokenizer": getattr(parts["model"], "name_or_path", None) or None}
-            )
-            self._scorer = Scorer(args.output_dir, self._bank, **fallback | self._options)
+            found = {"base_model": getattr(parts.get("model"), "name_or_path", None)}
+            self._scorer = Scorer(args.output_dir, self._bank, **found | self._options)
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if self._scorer:
