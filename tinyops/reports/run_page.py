@@ -1,0 +1,98 @@
+"""A training run's page."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from markupsafe import Markup
+from matplotlib.ticker import NullFormatter
+
+from tinyops.reports.charts import ACCENT, BAD, BEST, CARD, INK, step_chart, svg
+from tinyops.reports.page import render
+from tinyops.reports.standings import Standings
+from tinyops.results import FLAGS, Estimate, Result
+
+Loss = tuple[str, np.ndarray, np.ndarray]
+"""A metric's name, steps and values."""
+MOST_DOTS = 40
+SCORE_BINS, LOSS_BINS = 150, 300
+
+
+def run_page(
+    standings: Standings, loss: Loss | None, gaps: Sequence[tuple[int, str, str]], facts: Mapping[str, Any]
+) -> str:
+    checkpoints = standings.checkpoints
+    scenarios = list(dict.fromkeys(name for one in checkpoints for name in one.estimate))
+    unscored = sorted({step for step, _, _ in gaps} - {one.step for one in checkpoints})
+    steps = [checkpoints[0].step, checkpoints[-1].step, *unscored, *(loss[1][[0, -1]] if loss else ())]
+    span, raised = (min(steps), max(steps)), {flag for one in checkpoints for flag in one.result.mean.flags}
+    return render(
+        "run.html",
+        **facts,
+        standings=standings,
+        scenarios=scenarios,
+        gaps=gaps,
+        unscored=unscored,
+        averaged=len(checkpoints) > SCORE_BINS,
+        flags={flag: meaning for flag, meaning in FLAGS.items() if flag in raised},
+        mean_chart=_score_chart(standings, None, unscored, span),
+        charts={name: _score_chart(standings, name, unscored, span) for name in scenarios if len(scenarios) > 1},
+        loss=loss and {"name": loss[0], "chart": _loss_chart(*loss[1:], span), "broken": np.isnan(loss[2]).sum()},
+    )
+
+
+def _score_chart(standings: Standings, scenario: str | None, unscored: Sequence[int], span: tuple[int, int]) -> Markup:
+    """Of a scenario, or else of the mean."""
+
+    def part(result: Result | None) -> Estimate | None:
+        return result and (result.get(scenario) if scenario else result.mean)
+
+    def table(results: Mapping[int, Result | None]) -> np.ndarray:
+        found = {step: part(result) for step, result in results.items()}
+        rows = [(step, 100 * one.score, 100 * one.low, 100 * one.high) for step, one in found.items() if one]
+        return np.reshape(rows, (-1, 4)).T
+
+    axes, checkpoints = step_chart("Score (points)", span, wide=not scenario), standings.checkpoints
+    estimates = table({one.step: one.estimate for one in checkpoints})
+    steps, scores, lows, highs = (_means(row, _bin_starts(len(row), SCORE_BINS)) for row in estimates)
+    few = len(steps) <= MOST_DOTS
+    if len(steps) == 1:
+        axes.vlines(steps, lows, highs, color=ACCENT, alpha=0.16, linewidth=12)
+    axes.fill_between(steps, lows, highs, color=ACCENT, alpha=0.16, linewidth=0)
+    axes.plot(steps, scores, color=ACCENT, linewidth=1.8 if few else 1.4, marker="o" if few else "", markersize=4)
+    axes.plot(*table({one.step: one.full for one in checkpoints})[:2], "x", color=INK, markersize=5, zorder=4)
+    if not scenario:
+        tied = set(standings.tied)
+        ties = table({one.step: one.result for one in checkpoints if one.step in tied})[:2]
+        axes.plot(*ties, "o", color=BEST, **{"mfc": CARD, "mew": 1.5, "ms": 7} if few else {"ms": 2, "zorder": 1.5})
+        axes.plot(standings.best.step, 100 * standings.best.result.mean.score, "o", color=BEST, mec=CARD, ms=10)
+        on_axis = {"transform": axes.get_xaxis_transform(), "clip_on": False, "scaley": False}
+        axes.plot(unscored, np.zeros(len(unscored)), "^", color=BAD, markersize=5, zorder=4, **on_axis)
+    return svg(axes)
+
+
+def _loss_chart(steps: np.ndarray, values: np.ndarray, span: tuple[int, int]) -> Markup:
+    """A long history is drawn as the means of bins inside their range, so that no spike is lost."""
+    axes = step_chart("Loss", span, wide=True)
+    starts = _bin_starts(len(steps), LOSS_BINS)
+    middles, means = _means(steps, starts), _means(values, starts)
+    lows, highs = np.fmin.reduceat(values, starts), np.fmax.reduceat(values, starts)
+    axes.fill_between(middles, lows, highs, color=INK, alpha=0.2, linewidth=0)
+    axes.plot(middles, means, color=INK, linewidth=1.4)
+    if np.isfinite(values).any() and np.nanmin(values) > 0 and np.nanmax(values) > 30 * np.nanmedian(values):
+        axes.set_yscale("log")
+        axes.set_ylabel("Loss (log scale)")
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.yaxis.set_minor_formatter(NullFormatter())
+        axes.tick_params(which="minor", length=0)
+    return svg(axes)
+
+
+def _bin_starts(count: int, bins: int) -> np.ndarray:
+    return np.linspace(0, count, min(count, bins), endpoint=False).astype(int)
+
+
+def _means(values: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """Of each bin's finite values."""
+    counts = np.add.reduceat(np.isfinite(values), starts)
+    return np.add.reduceat(np.nan_to_num(values), starts) / np.where(counts, counts, np.nan)

@@ -1,0 +1,90 @@
+"""Reports: a training run's page, and a bank's."""
+
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tinyops.errors import InputError, TrackingError, UnreachableError, first_line
+from tinyops.progress import log
+from tinyops.reports.bank_page import bank_page
+from tinyops.reports.run_page import run_page
+from tinyops.reports.standings import Scored, Standings
+from tinyops.results import Result
+from tinyops.workflows.banks import BankRef, resolve_bank
+from tinyops.workflows.services import Services
+
+if TYPE_CHECKING:
+    from tinyops.tracking.run_log import RunLog
+
+_DOWNLOADS_AT_ONCE = 8
+
+
+def report_run(services: Services, run_id: str, out: Path | None = None) -> dict[str, Any]:
+    """Write the page, log it to the run, and return where it is and what it found."""
+    from tinyops.tracking import history
+    from tinyops.tracking.alerts import read_alerts
+
+    _check_name(out)
+    run, run_log = services.store.run(run_id), services.run_log(run_id)
+    series, gaps = run_log.series, history.gaps(run, run_log.series)
+    if not (checkpoints := _scored(run_log)):
+        remedy = f"Score a checkpoint with `tinyops eval --run-id {run_id}`."
+        if others := history.scored_series(run):
+            remedy = f"Give --series one of: {', '.join(others)}."
+        elif gaps:
+            remedy = "Step {} is marked {}: {}".format(*gaps[-1])
+        raise InputError(f"The run {run_id} has no scores under {series}/. {remedy}")
+    standings = Standings(checkpoints)
+    facts = {"name": run.info.run_name or run_id, "run_id": run_id, "series": series, "bank": run_log.pinned_bank()}
+    facts |= {"alerts": read_alerts(run_log), "verdicts": history.gate_verdicts(run)}
+    page = run_page(standings, history.loss_history(services.store, run), gaps, facts)
+    written = _write(out or Path(f"report-{run_id[:8]}.html"), page)
+    try:
+        artifact = history.log_report(run_log, page)
+    except (TrackingError, UnreachableError) as error:  # such as a login that may only read
+        log.warning("The page is not logged to the run. %s", error)
+        artifact = None
+    best = {"step": standings.best.step, **standings.best.result.mean.to_dict()}
+    return {"path": written, "run_id": run_id, "artifact": artifact, "best": best, "tied": standings.tied}
+
+
+def report_bank(services: Services, ref: BankRef, out: Path | None = None) -> dict[str, Any]:
+    _check_name(out)
+    bank, fixed_ref = resolve_bank(services, ref)
+    return {"path": _write(out or Path(f"bank-{bank.digest[:8]}.html"), bank_page(bank, fixed_ref)), "bank": fixed_ref}
+
+
+def _scored(run_log: "RunLog") -> list[Scored]:
+    """A full evaluation counts only while its weights are still the step's."""
+    claims = {claim.step: claim for claim in run_log.claims()}
+    weights = {(claim.step, claim.fingerprint) for claim in claims.values()}
+    full_claims = [claim for claim in run_log.claims("full") if (claim.step, claim.fingerprint) in weights]
+    with ThreadPoolExecutor(_DOWNLOADS_AT_ONCE) as threads:
+        estimates = list(threads.map(run_log.record, claims.values()))
+        fulls = {record.step: record for record in threads.map(run_log.record, full_claims)}
+    return [
+        Scored(
+            record.step,
+            record.origin,
+            Result.from_dict(record.result),
+            Result.from_dict(fulls[record.step].result) if record.step in fulls else None,
+            partial(run_log.answers, fulls.get(record.step, record)),
+        )
+        for record in estimates
+    ]
+
+
+def _check_name(out: Path | None) -> None:
+    """Which also keeps a slip from overwriting some other file."""
+    if out and out.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"--out is {out}. Give a file name that ends in .html.")
+
+
+def _write(out: Path, page: str) -> str:
+    try:
+        (out := out.expanduser().absolute()).parent.mkdir(parents=True, exist_ok=True)
+        out.write_text(page, encoding="utf-8")
+    except OSError as error:
+        raise InputError(f"Cannot write {out}: {error.strerror or first_line(error)}. Give another --out.") from error
+    return str(out)
