@@ -7,6 +7,7 @@ import numpy as np
 from tinyops.bank.bank import Bank
 from tinyops.results import FLAGS, Estimate
 from tinyops.stats import gp_irt, survey
+from tinyops.stats.population import residual_scale
 from tinyops.stats.staged import Belief
 
 NORMAL_REACH = 1.96
@@ -148,16 +149,19 @@ def _trial_variance(bank: Bank, scenario: str, given: np.ndarray, samples: int) 
 
 
 def _misaligned(answered: _Answered) -> bool:
-    """Whether the answers fall far short of following the items' difficulties, and show no sign of following them."""
+    """Whether the answers show no sign of following the items' difficulties, where every reference model's do."""
     population, given = answered.bank.staged[answered.scenario].population, answered.given
-    curves = population.curves[:, answered.asked]
-    level = np.abs(curves.mean(axis=1) - given.mean()).argmin()
-    expected = curves[level] - curves[level].mean()
-    standard_error = np.sqrt(given.var() / max(expected @ expected, 1e-9))
-    if len(given) < 30 or given.sum() < 5 or (1 - given).sum() < 5 or not standard_error:
+    chance = answered.bank.fits[answered.scenario].chance
+    if len(given) < 30 or min(given.sum(), (1 - given).sum()) < 5 or (chance and given.mean() < chance + 0.1):
         return False
-    slope = expected @ given / max(expected @ expected, 1e-9)
-    return bool(slope < min(2 * standard_error, 1 - 4 * standard_error, 0.3))
+    curves = population.curves[:, answered.asked]
+    curve = curves[np.abs(curves.mean(axis=1) - given.mean()).argmin()]
+    centred = curve - curve.mean()
+    # `contrast @ answers` is their slope on the curve: 1 for a typical model, 0 for unrelated answers.
+    contrast = centred / max(centred @ centred, 1e-9)
+    by_luck = np.sqrt(given.var() * contrast @ contrast)
+    by_model = np.std(population.factors @ (contrast * residual_scale(curve) @ population.loadings[answered.asked]))
+    return bool(by_luck > 0 and contrast @ given < min(2.5 * by_luck, 1 - 4.5 * np.hypot(by_luck, by_model), 0.3))
 
 
 def _range_flags(bank: Bank, scenario: str, found: Estimate) -> tuple[str, ...]:

@@ -27,6 +27,8 @@ UNFAMILIAR = (1.5, 0.5, 0.12)
 """Standard deviations at novelty 1: of ability, then of like items and of subscenarios, in units of an item's noise."""
 UNEXPLAINED = 0.75
 """The share of an item's variance that is taken as noise."""
+ITEM_TRUST = 0.6
+"""The patterns hold some noise, which cancels in a score but not in the prediction of one item."""
 MOST_CANDIDATES = 1500
 GOLDEN_RATIO = (1 + 5**0.5) / 2
 
@@ -236,8 +238,9 @@ class Belief:
 
     def expected(self) -> np.ndarray:
         """Every item's expected score."""
-        mean = self.prior.curve + self.prior.shift * (self.shares @ _kinship(NOVELTIES))
-        return np.clip(mean + self.prior.combined(self._coefficients), 0, 1)
+        departures = self.prior.shift * (self.shares @ _kinship(NOVELTIES)) + self.prior.combined(self._coefficients)
+        level = self.prior.scenario.weights @ departures
+        return np.clip(self.prior.curve + level + ITEM_TRUST * (departures - level), 0, 1)
 
 
 def _kinship(novelty: Any) -> Any:

@@ -1,0 +1,102 @@
+import numpy as np
+import pytest
+
+from tests.populations import ANCHORS, DIFFICULTY, ITEMS, SLOPES, WRONG_KEYS, answers, fitted, responses, true_scores
+from tests.replay import Row
+from tinyops.errors import InputError
+from tinyops.procedures.fit import fit_bank
+from tinyops.procedures.item_report import item_report
+from tinyops.procedures.measure import measure
+from tinyops.procedures.reference import read_reference
+from tinyops.procedures.simulate import simulate, simulate_references
+from tinyops.procedures.validate import make_folds
+from tinyops.stats.gp_irt import threshold
+from tinyops.stats.item_analysis import analyse_items
+
+PROSE = ITEMS[ITEMS.scenario == "prose"]
+
+
+def prose(models):
+    return responses(models)[["model", *PROSE.item_id]]
+
+
+def test_the_same_seed_gives_the_same_bank_in_any_order_of_rows():
+    table = prose(8)
+    first, again, other = (fit_bank(rows, PROSE, 10, seed=n) for rows, n in ((table, 1), (table[::-1], 1), (table, 2)))
+    assert first.digest == again.digest
+    assert first.fixed_anchors() != other.fixed_anchors()
+    assert first.asks_random_items("prose")
+
+
+def test_checks_show_the_error_falling_with_the_budget():
+    fit = fitted().fits["maths"]
+    errors = {check.anchors: check.error for check in fit.checks if check.held_out == "families"}
+    assert fit.beats_random
+    assert errors[2 * ANCHORS] < errors[ANCHORS // 4]
+    assert "strongest" in {check.held_out for check in fit.checks}
+
+
+@pytest.mark.parametrize("method", ["adaptive", "random", "correctness"])
+def test_other_methods_with_missing_and_fractional_scores(method, monkeypatch):
+    monkeypatch.setattr("tinyops.procedures.fit.DIMENSIONS", (2, 2))
+    table = prose(16)
+    cells = table[PROSE.item_id] * 0.8 + 0.1
+    table = cells.mask(np.random.default_rng(0).random(cells.shape) < 0.05).assign(model=table.model)
+    bank, row = fit_bank(table, PROSE, 30, method), answers([0.5], 1)[0, 400:] * 0.8 + 0.1
+    found = measure(bank, Row(bank, row))["prose"]
+    assert found.asked == 30
+    assert found.low <= row.mean() <= found.high < found.low + 0.4
+
+
+def test_reference_models_that_all_fail_still_give_a_sound_bank():
+    table = prose(16)
+    bank = fit_bank((table[PROSE.item_id] * 0).assign(model=table.model), PROSE, 30)
+    row = answers([0.0], 1)[0, 400:]
+    found = measure(bank, Row(bank, row))["prose"]
+    assert found.low <= row.mean() <= found.high
+    assert "above_range" in found.flags
+
+
+def test_a_run_stays_in_one_fold():
+    table = prose(24).assign(run=np.arange(24) // 4, step=np.arange(24) % 4)
+    reference = read_reference(table, PROSE)
+    folds = make_folds(reference.families, reference.scores, np.random.default_rng(0))[:4]
+    fold_of = np.argmax([fold.held for fold in folds], axis=0)
+    assert len(set(zip(reference.labels.run, fold_of, strict=True))) == 6
+    assert set(fold_of) == {0, 1, 2, 3}
+
+
+@pytest.mark.parametrize("options", [{"anchors": 0}, {"method": "best"}, {"weighting": "none"}, {"seed": -1}])
+def test_bad_options_are_named(options):
+    with pytest.raises(InputError, match=next(iter(options))):
+        fit_bank(prose(8), PROSE, **options)
+
+
+def test_binarising_keeps_the_total():
+    scores = np.random.default_rng(0).beta(0.5, 2, (20, 100))
+    assert abs(np.sum(scores >= threshold(scores)) - scores.sum()) <= 0.5
+
+
+def test_planted_parameters_and_wrong_keys_are_recovered():
+    rows = item_report(fitted())
+    flagged = {flag: [n for n, row in enumerate(rows) if flag in row["flags"]] for flag in ("inverted", "none_solve")}
+    assert flagged["inverted"] == WRONG_KEYS
+    assert 7 in flagged["none_solve"]
+    assert rows[8]["flags"] == ["all_solve"]
+    plain = np.abs(DIFFICULTY) < 10
+    assert np.corrcoef(np.array([row["difficulty"] for row in rows])[plain], DIFFICULTY[plain])[0, 1] > 0.95
+    assert min(rows[n]["infit"] for n in WRONG_KEYS) > 1.4
+    irt = fitted("paper").irt
+    explained = irt.discrimination @ np.linalg.lstsq(irt.discrimination, SLOPES[:, 0])[0]
+    assert np.corrcoef(explained, SLOPES[:, 0])[0, 1] > 0.5
+
+
+def test_simulated_models_have_the_scores_and_items_of_the_bank():
+    bank, ids = fitted(), ITEMS.item_id
+    made_up = simulate(bank, np.linspace(0.25, 0.75, 300))[ids].to_numpy()
+    assert made_up[:30, 400:].mean() == pytest.approx(0.275, abs=0.02)
+    assert set(analyse_items(made_up)["discrimination"].argsort()[:3]) == set(WRONG_KEYS)
+    stand_ins, real = (table.set_index("model")[ids].sort_index() for table in (simulate_references(bank), responses()))
+    scores = [[true_scores(row)["maths"] for row in table.to_numpy()] for table in (stand_ins, real)]
+    assert np.abs(np.subtract(*scores)).mean() < 0.025
+    assert np.corrcoef(stand_ins.mean(), real.mean())[0, 1] > 0.95
