@@ -34,7 +34,8 @@ def with_parameters(bank: Bank, scores: np.ndarray, calibration: Calibration | N
 
 def with_anchors(bank: Bank, count: int, scores: np.ndarray | None, calibration: Calibration | None) -> Bank:
     """The bank with `count` anchors per scenario: its method's, and stratified random ones to fall back on."""
-    fits, arrays = {}, {}
+    fits = {}
+    arrays: dict[str, np.ndarray] = {}
     for scenario, part in bank.columns.items():
         fit = bank.fits[scenario].model_copy(update={"anchors": count})
         sets = {"random": _random(bank, scenario, count, by_difficulty=True)}

@@ -142,7 +142,7 @@ def _trial_variance(bank: Bank, scenario: str, given: np.ndarray, samples: int) 
     if samples > 1:
         return float((np.sum(given * (1 - given)) + 0.25) / (len(given) + 1) / (samples - 1))
     protocol = bank.protocols.get(scenario)
-    if not (protocol and getattr(protocol.scoring, "temperature", 0)):
+    if protocol is None or getattr(protocol.scoring, "temperature", 0) == 0:
         return 0.0
     mean = (given.sum() + 0.5) / (len(given) + 1)
     return float(mean * (1 - mean))

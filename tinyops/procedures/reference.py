@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -62,7 +63,7 @@ class Reference:
 
 
 def read_reference(responses: Source | Sequence[Source], items: Source | None, metric: Metrics = None) -> Reference:
-    sources = list(responses) if isinstance(responses, list | tuple) else [responses]
+    sources = [responses] if isinstance(responses, str | Path | pd.DataFrame) else list(responses)
     if not sources:
         raise InputError("No responses were given. Give a table with a row per model and a column per item.")
     listed = None if items is None else read_items(items)
