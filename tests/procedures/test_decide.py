@@ -66,6 +66,13 @@ def test_a_budget_ends_it_as_inconclusive():
     assert (verdict.outcome, verdict.asked, verdict.checks[0].note) == ("inconclusive", 50, "the budget ran out")
 
 
+def test_a_larger_budget_continues_the_same_draws():
+    short, long = Row(BANK, scoring(0.5)), Row(BANK, scoring(0.5))
+    for candidate, budget in ((short, 50), (long, 90)):
+        decide(BANK, candidate, Row(BANK, scoring(0.5, 1)), policy={"budget": budget})
+    assert long.asked[:50] == short.asked
+
+
 def test_one_blocking_rule_fails_it_and_an_advisory_one_does_not():
     candidate, champion = np.r_[scoring(0.9, size=600), scoring(0.3, size=400)], scoring(0.6, 1)
     rules = {"scenario": "a", "min_gain": 0.05}, {"scenario": "b", "max_drop": 0.05}

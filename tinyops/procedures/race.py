@@ -10,6 +10,7 @@ import numpy as np
 from tinyops.bank.bank import Bank
 from tinyops.errors import EngineError, InputError
 from tinyops.procedures.ledger import Ledger
+from tinyops.procedures.measure import MOST_MISSING
 from tinyops.procedures.predict import expected_scores
 from tinyops.records import Ask
 from tinyops.stats.race import chances_of_best, posterior_scores, ranks
@@ -17,14 +18,13 @@ from tinyops.stats.race import chances_of_best, posterior_scores, ranks
 ITEMS = 100
 FEWEST_ITEMS = 10
 MOST_TEMPLATES = 100
-OPENING = 0.5
+OPENING = 0.4
 """The share of the budget that is spread evenly."""
 SHARED = 0.25
 """The share of the opening's items that all templates answer. The others differ, to cover more of the scenario."""
 ROUNDS = 6
 CONTENDING = 0.3
 """A template stays in the race with this share of the leader's chance."""
-MOST_MISSING = 0.1
 
 
 @dataclass(frozen=True, slots=True)

@@ -21,6 +21,11 @@ class Check:
     asked: int = 0
     note: str = ""
 
+    @property
+    def exact(self) -> bool:
+        """Whether every item is known."""
+        return self.low is not None and self.high is not None and self.high - self.low < 1e-9
+
 
 @dataclass(frozen=True)
 class Verdict:

@@ -10,6 +10,8 @@ DRAWS = 2000
 SPREADS = np.geomspace(0.012, 0.25, 10)
 """How far apart the templates' scores may lie, as standard deviations, each as likely as the next."""
 SLOPE_SPREAD = 0.25
+SHARED_SPREADS = np.array([0.03, 0.5])
+"""How far the level and the slope of all templates together may be from the bank's, which has seen their answers."""
 POOLED_ITEMS = 12
 """How many items' worth the variance and the correlation of all templates count for those of each."""
 
@@ -45,7 +47,7 @@ def posterior_scores(
     likeness = covariance / np.outer(deviations, deviations)
     likeness /= 1 - _off_diagonal(likeness).mean()
     priors = np.array([np.kron(np.diag([spread, SLOPE_SPREAD]) ** 2, likeness) for spread in SPREADS])
-    priors += np.kron(np.eye(2), np.full((count, count), 0.25))
+    priors += np.kron(np.diag(SHARED_SPREADS**2), np.ones((count, count)))
     uncertainty = np.linalg.inv(np.linalg.inv(priors) + information)
     lines = uncertainty @ evidence
     fits = (lines @ evidence + np.linalg.slogdet(uncertainty)[1] - np.linalg.slogdet(priors)[1]) / 2

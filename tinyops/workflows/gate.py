@@ -138,4 +138,4 @@ def _hit_the_limit(check: Check, cut_off: Mapping[str, Mapping[str, float]]) -> 
 def _failed_before(check: Check, attempts: Sequence[Attempt]) -> str:
     """Another batch size or rule draws other items, and that must be no second chance. The exact score may overrule."""
     runs = [one.run_id for one in attempts if check.rule.claim in one.failed]
-    return f"it failed in run {runs[0]}" if runs and check.outcome == "pass" and check.low != check.high else ""
+    return f"it failed in run {runs[0]}" if runs and check.outcome == "pass" and not check.exact else ""

@@ -19,14 +19,14 @@ from tinyops.protocols.prompts import Prompt
 from tinyops.protocols.protocol import Protocol
 from tinyops.readers.items import read_examples
 from tinyops.readers.tables import Source as Table
-from tinyops.records import MOST_CUT_OFF, Answer, Origin
+from tinyops.records import Answer, Origin
 from tinyops.reports.template_chart import template_chart
 from tinyops.settings import load_settings
 from tinyops.tracking.comparisons import ComparisonLog
 from tinyops.tracking.evidence import store_answers
 from tinyops.workflows.asking import AskableBank, BankChoice
 from tinyops.workflows.banks import BankRef
-from tinyops.workflows.evaluation import diagnose
+from tinyops.workflows.evaluation import diagnose, raised_flags
 from tinyops.workflows.services import Services
 from tinyops.workflows.sources import find_source
 
@@ -98,7 +98,7 @@ class Field:
         done: list[Comparison] = []
         for step, source in enumerate([find_source(self._services, ref) for ref in checkpoints]):
             origin, found, answers = self._race(source, per_template, even)
-            flags = {name: _flags(given) for name, given in answers.items()}
+            flags = {name: raised_flags(*diagnose(given.values(), ()).values()) for name, given in answers.items()}
             done.append(Comparison(**vars(found), origin=origin, run_id=self._log.run_id, flags=flags))
             self._log.add(found, step, origin.checkpoint)
             private = bool(self._base.bank.about.get("private"))
@@ -124,9 +124,3 @@ class Field:
             asks = {name: model.asker(self._askable[name].prompt_for, answers[name], advance=advance) for name in names}
             found = race(bank, asks, per_template, settings.seed, scenarios=self._scenarios, even=even, sampled=sampled)
         return model.origin, found, answers
-
-
-def _flags(answers: Answers) -> tuple[str, ...]:
-    scenarios = diagnose(answers.values(), ()).values()
-    limits = {"cut_off": MOST_CUT_OFF, "truncated": 0}
-    return tuple(flag for flag, most in limits.items() if any(shares.get(flag, 0) > most for shares in scenarios))
