@@ -11,9 +11,11 @@ import re
 import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
+from mlflow.artifacts import download_artifacts
 from mlflow.entities import Metric, RunTag
 from mlflow.exceptions import MlflowException
 
@@ -152,7 +154,13 @@ class RunLog:
 
     def _download(self, path: str, read: Callable[[Path], Content]) -> Content:
         with tempfile.TemporaryDirectory() as scratch, self.store.calling(f"give the artifact {path}"):
-            return read(Path(self.store.client.download_artifacts(self.run_id, path, scratch)))
+            uri = f"{self._artifact_root}/{path}"
+            return read(Path(download_artifacts(uri, dst_path=scratch, tracking_uri=self.store.uri)))
+
+    @cached_property
+    def _artifact_root(self) -> str:
+        """Downloading by run id would read the whole run for every file."""
+        return str(self.store.run(self.run_id).info.artifact_uri)
 
 
 def count_metric(kind: str) -> str:

@@ -29,7 +29,7 @@ def full_responses(services: Services, refs: Sequence[str], askable: AskableBank
             }
             if same:
                 scores = {item: score for item, score in record.result["answers"].items() if item in same}
-                rows.setdefault(record.origin.fingerprint, _labels(record) | scores)
+                rows.setdefault(record.origin.fingerprint, labels_of(record) | scores)
             skipped += not same
     other = f"{skipped} full evaluations are of other items or under another protocol"
     if not rows:
@@ -46,7 +46,7 @@ def _run_ids(services: Services, ref: str) -> Iterator[str]:
     yield from [name.strip("/")] if kind == "runs" else services.store.run_ids(name)
 
 
-def _labels(record: "Record") -> dict[str, Any]:
+def labels_of(record: "Record") -> dict[str, Any]:
     return {
         "model": f"{record.origin.checkpoint.rstrip('/').rpartition('/')[2]} {record.origin.fingerprint[:8]}",
         "date": datetime.fromtimestamp(record.time / 1000, UTC).date().isoformat(),
