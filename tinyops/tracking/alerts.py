@@ -5,6 +5,7 @@ import time
 from dataclasses import asdict, dataclass
 
 from tinyops.tracking.run_log import RunLog
+from tinyops.tracking.store import Store
 
 
 @dataclass(frozen=True)
@@ -60,3 +61,15 @@ def write_alert(log: RunLog, episode: Episode, step: int) -> None:
         state = "open" if any(one.is_open for one in episodes) else "closed"
         client.set_tag(log.run_id, f"{series}.drift", state, synchronous=True)
         client.set_tag(log.run_id, f"{series}.{episode.key}", json.dumps(asdict(episode)), synchronous=True)
+
+
+def logs_of_bank(store: Store, series: str, ref: str, digest: str) -> list[RunLog]:
+    """The runs of any experiment that were scored with the bank, alone or combined with others. Newest first."""
+    with store.calling("search for the bank's runs"):
+        experiments = [one.experiment_id for one in store.client.search_experiments(max_results=50000)]
+        runs = store.client.search_runs(experiments, f"tags.`{series}.bank_digest` LIKE '%'", max_results=50000)
+    return [
+        RunLog(store, run.info.run_id, series)
+        for run in runs
+        if digest == run.data.tags[f"{series}.bank_digest"] or f"+{ref}+" in f"+{run.data.tags.get(f'{series}.bank')}+"
+    ]

@@ -21,6 +21,7 @@ from tinyops.workflows.backlog import Backlog, Gap, missed
 from tinyops.workflows.evaluation import Evaluation
 from tinyops.workflows.scoring import Scoring
 from tinyops.workflows.services import Services
+from tinyops.workflows.upkeep import Upkeep
 
 LOCAL_POLL_SECONDS, REMOTE_POLL_SECONDS = 0.25, 10
 RETRY_SECONDS = 60
@@ -52,6 +53,7 @@ class Watcher:
         if askable is None or self._log.pinned_bank():
             askable = choice.open(services, self._log)
         self._scoring = Scoring(services, askable)
+        self._upkeep = Upkeep(services, askable, self._log, self._folder)
         services.outbox.send_leftovers()
         scored = {(claim.step, claim.stamp) for claim in self._log.finish_interrupted()}
         self._backlog = Backlog(
@@ -89,11 +91,13 @@ class Watcher:
             reporting.result()
             if not self._report():
                 raise UnreachableError(
-                    f"MLflow at {self._services.store.name} is down, so results wait in {self._services.outbox.folder}. "
-                    "Run the command again to log them."
+                    f"MLflow at {self._services.store.name} is down, so results wait in "
+                    f"{self._services.outbox.folder}. Run the command again to log them."
                 )
+            self._upkeep.finish()
         finally:
             threads.shutdown(wait=False, cancel_futures=True)
+            self._upkeep.close()
             self._backlog.close()
 
     def _pause(self, running: dict[Future[Evaluation | None], Saved]) -> None:
@@ -117,7 +121,7 @@ class Watcher:
             return self.run_id, saved.step
 
         fetch = partial(download_checkpoint if is_url(saved.place) else _in_place, saved.place)
-        with contextlib.suppress(_AlreadyScoredError):
+        with contextlib.suppress(_AlreadyScoredError), self._upkeep.turns.scoring():
             return self._scoring.score(Source(f"{self._name}/{saved.name}", fetch), place, saved.stamp)
         return None
 
@@ -135,6 +139,8 @@ class Watcher:
                 if not last_call:
                     self._backlog.retry_once(saved, RETRY_SECONDS)
                 return [outcome]
+        if isinstance(outcome, Evaluation):
+            self._upkeep.scored(saved)
         self._backlog.release(saved)
         return [outcome] if outcome else []
 

@@ -1,0 +1,40 @@
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from tinyops.cli import options
+from tinyops.cli.command import Output, command
+
+if TYPE_CHECKING:
+    from tinyops.workflows.services import Services
+
+_BUDGET = {"refit_items": Annotated[int | None, Option(help="The most items to ask of all checkpoints together.")]}
+
+
+@command(options.MODEL, options.SERIES, _BUDGET)
+def refit(
+    services: "Services",
+    bank: options.Bank,
+    responses: Annotated[
+        list[str] | None, Argument(help="New models' answers, as for `bank fit`. Default: ask checkpoints.")
+    ] = None,
+    run_id: Annotated[
+        list[str] | None, Option(help="A run whose checkpoints to ask. Default: those that drift.")
+    ] = None,
+    name: Annotated[str | None, Option(help="The name in MLflow. Default: the bank's own.")] = None,
+    propose: Annotated[bool, Option("--propose", help="Register the version, but never make it current.")] = False,
+    items: options.Items = None,
+    fewshot: options.Fewshot = None,
+) -> Output:
+    """Fit a bank's next version, and make it the current one if it is better."""
+    from tinyops.errors import InputError
+    from tinyops.workflows.asking import BankChoice
+    from tinyops.workflows.refit import refit_by_hand
+
+    if responses and run_id:
+        raise InputError("Give responses or --run-id, not both. A run's full evaluations are runs:/ID.")
+    choice = BankChoice(bank, items, fewshot=fewshot)
+    outcome = refit_by_hand(services, choice, responses or (), run_id or (), name, propose)
+    version = outcome.version
+    data = {"promoted": outcome.promoted, "version": version and version.number, "message": outcome.message}
+    return Output(data | (version.bank.about["refit"] if version else {}), [outcome.message])

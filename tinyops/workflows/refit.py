@@ -1,0 +1,163 @@
+"""Refitting a bank, and making the new version the current one only if it is better."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import pandas as pd
+
+from tinyops.cluster.turns import Turns
+from tinyops.errors import BankError, TrackingError
+from tinyops.procedures.refit import FEWEST_NEW, describe_refit, fresh_anchors, refit_bank
+from tinyops.readers.tables import Source
+from tinyops.tracking.alerts import Episode, read_alerts, write_alert
+from tinyops.tracking.lease import Lease
+from tinyops.tracking.run_log import RunLog
+from tinyops.workflows.asking import AskableBank, BankChoice
+from tinyops.workflows.drift import Monitor, current_claims, pooled_log, runs_of
+from tinyops.workflows.drifted import choose_models, kept_for_refit, responses_of
+from tinyops.workflows.lineage import Lineage, Version
+from tinyops.workflows.services import Services
+from tinyops.workflows.stored import SCHEMES, full_responses
+
+
+@dataclass(frozen=True)
+class Outcome:
+    message: str
+    version: Version | None = None
+    promoted: bool = False
+
+
+class NotNowError(BankError):
+    """The refit did not begin, and may later."""
+
+
+@dataclass(frozen=True)
+class Refit:
+    services: Services
+    lineage: Lineage
+    askable: Callable[[], AskableBank]
+    turns: Turns
+    cool_down: float = 0
+    promote: bool = True
+
+    def from_runs(self, asked_for: Sequence[RunLog], fit: Callable[[pd.DataFrame], Version]) -> Outcome:
+        """From these runs' checkpoints, and from those of other runs that drift. Their alerts say what came of it."""
+        if successor := self.promote and self.lineage.successor():
+            return self._noted(asked_for, Outcome(f"{successor} is current already.", promoted=True))
+        logs = {one.run_id: one for one in (*runs_of(self.services, self.lineage.bank, self.lineage.ref), *asked_for)}
+        alerts = {run_log: self.open_alerts(run_log) for run_log in logs.values()}
+        leaking = [run_log for run_log, own in alerts.items() if any(one.cause == "leak" for one in own)]
+        if all(run_log in leaking for run_log in asked_for):
+            version = self.lineage.add(fresh_anchors(self.lineage.bank, self._leaked_anchors(leaking)))
+            return self._noted(leaking, self._rejected(version))
+
+        sound = [run_log for run_log in alerts if run_log not in leaking]
+        first_steps = {
+            run_log: min((one.since for one in alerts[run_log]), default=0)
+            for run_log in sorted(sound, key=lambda run_log: run_log not in asked_for)
+            if alerts[run_log] or run_log in asked_for
+        }
+        others = [run_log for run_log in sound if run_log not in first_steps]
+        models = choose_models(self.services, self.lineage.bank, first_steps, others)
+        if len(models) < FEWEST_NEW:
+            raise NotNowError(
+                f"A refit of {self.lineage.name} needs {FEWEST_NEW} checkpoints under the bank's protocols, and has "
+                f"{len(models)}. Keep more, and check that refit_items allows {len(self.lineage.bank.items)} for each."
+            )
+
+        def make() -> Version:
+            askable = self.askable() if models.to_ask else None
+            return fit(responses_of(self.services, self.lineage.bank, models, askable, self.turns))
+
+        return self._noted(list(first_steps), self.attempt(make))
+
+    def attempt(self, make: Callable[[], Version]) -> Outcome:
+        """Whatever stops it before its last call leaves `current` alone."""
+        lineage, name = self.lineage, self.lineage.name
+        if not self.promote:
+            return self._rejected(make())
+        lease = Lease(self.services.settings, f"refits of {name}")
+        with lease.taken(self.cool_down, self.cool_down) as mine:
+            if not mine:
+                raise NotNowError(f"Another refit of {name} is running, or has ended within the cool-down. Try later.")
+            if not (version := make()).bank.about["refit"]["better"]:
+                return self._rejected(version)
+            if lease.is_lost or lineage.successor():
+                raise TrackingError(
+                    f"{name} was refitted or promoted meanwhile, so version {version.number} stays a proposal. "
+                    "Compare them with `tinyops bank diff`."
+                )
+            lineage.registry.promote(name, version.number)
+        found = describe_refit(version.bank.about["refit"])
+        outcome = Outcome(f"{name}/{version.number} is now {name}@current, for new runs: {found}", version, True)
+        logs = [*runs_of(self.services, lineage.bank, lineage.ref), pooled_log(self.services, lineage.bank)]
+        return self._noted(logs, outcome)
+
+    def open_alerts(self, run_log: RunLog) -> list[Episode]:
+        return [one for one in read_alerts(run_log) if one.is_open and one.scenario in self.lineage.bank.columns]
+
+    def _rejected(self, version: Version) -> Outcome:
+        ref, verdict = f"{self.lineage.name}/{version.number}", version.bank.about["refit"]
+        if "new" in verdict and not verdict["better"]:
+            return Outcome(f"{ref} is no improvement, so it is not made current: {describe_refit(verdict)}", version)
+        return Outcome(
+            f"{ref} is proposed: {describe_refit(verdict)} Adopt it with `tinyops bank promote {ref}`.", version
+        )
+
+    def _leaked_anchors(self, logs: Sequence[RunLog]) -> set[str]:
+        """All that the leaking checkpoints were asked as anchors."""
+        bank, leaked = self.lineage.bank, set[str]()
+        for run_log in logs:
+            for episode in (one for one in self.open_alerts(run_log) if one.cause == "leak"):
+                own = {bank.items[column].item_id for column in bank.columns[episode.scenario]}
+                claims = [claim for claim in current_claims(run_log).values() if claim.step >= episode.since]
+                for result in (run_log.record(claim).result for claim in claims[-3:]):
+                    leaked |= own.intersection(result["answers"]).difference(result["audit"])
+        return leaked
+
+    def _noted(self, logs: Sequence[RunLog], outcome: Outcome) -> Outcome:
+        """A leak stays open, as no other version mends that run's scores."""
+        for run_log in logs:
+            claims = list(current_claims(run_log).values())
+            for episode in self.open_alerts(run_log):
+                step = claims[-1].step if claims else episode.step
+                state = "refitted" if outcome.promoted and episode.cause != "leak" else "open"
+                write_alert(run_log, replace(episode, state=state, note=outcome.message, tried_until=step), step)
+        return outcome
+
+
+def refit_by_hand(
+    services: Services,
+    choice: BankChoice,
+    responses: Sequence[str],
+    run_ids: Sequence[str],
+    name: str | None,
+    propose: bool,
+) -> Outcome:
+    """From `responses`, or else from the checkpoints of the given runs, of those that drift, or of all."""
+    lineage = Lineage(services, str(choice.bank), name)
+    if not propose and (successor := lineage.successor()):
+        raise BankError(f"The current version is {successor}, not {lineage.ref}. Refit that, or give --propose.")
+    turns, pinned = Turns(lambda: 1), replace(choice, bank=lineage.ref)
+    refit = Refit(services, lineage, lambda: pinned.open(services), turns, promote=not propose)
+    if responses:
+        sources: list[Source] = [ref for ref in responses if not ref.startswith(SCHEMES)]
+        if stored := [ref for ref in responses if ref.startswith(SCHEMES)]:
+            sources.append(full_responses(services, stored, refit.askable()))
+        return refit.attempt(lambda: lineage.add(refit_bank(lineage.bank, sources)))
+    if not (logs := runs_of(services, lineage.bank, lineage.ref, run_ids)):
+        raise BankError(f"No run was scored with {lineage.ref}. Give the new models' responses, as for `bank fit`.")
+    for run_log in logs:
+        Monitor(services, lineage.bank, run_log).check()
+    drifting = [] if run_ids else [run_log for run_log in logs if refit.open_alerts(run_log)]
+    outcome = refit.from_runs(drifting or logs, lineage.fit_here)
+    for run_log in drifting or logs:
+        for claim in run_log.claims()[-1:]:
+            kept = kept_for_refit(
+                Path(run_log.record(claim).origin.checkpoint).parent, run_log.run_id, services.settings
+            )
+            for saved in kept.held():
+                kept.release(saved)
+            kept.tidy()
+    return outcome
