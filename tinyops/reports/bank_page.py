@@ -53,13 +53,13 @@ def _thinned(values: np.ndarray, most: int) -> np.ndarray:
 
 def _error_chart(checks: Sequence[Check]) -> Markup:
     axes = chart("Items asked", "Error (points)")
-    for held_out, error, style in (
-        ("families", "random_error", {"color": MUTED, "linestyle": "--"}),
-        ("families", "error", {"color": ACCENT}),
-        ("strongest", "error", {"color": BEST, "markersize": 6}),
+    for held_out, error, style, colour in (
+        ("families", "random_error", "o--", MUTED),
+        ("families", "error", "o-", ACCENT),
+        ("strongest", "error", "o", BEST),
     ):
         errors = {one.anchors: 100 * getattr(one, error) for one in checks if one.held_out == held_out}
-        axes.plot(list(errors), list(errors.values()), **{"marker": "o", "markersize": 4, **style})
+        axes.plot(list(errors), list(errors.values()), style, color=colour, markersize=4.5)
     axes.set(xticks=sorted({one.anchors for one in checks}), ylim=(0, None))
     return svg(axes)
 

@@ -26,7 +26,7 @@ def chart(x_label: str, y_label: str, wide: bool = False) -> Axes:
     axes.tick_params(length=0, pad=5, labelsize=9.5, labelcolor=MUTED)
     axes.locator_params(nbins=6, steps=[1, 2, 5, 10])
     axes.set_xlabel(x_label, color=MUTED, size=9.5)
-    axes.set_ylabel(y_label, color=MUTED, size=9.5)
+    axes.set_ylabel(y_label, color=MUTED, size=9.5, labelpad=6)
     return axes
 
 

@@ -45,7 +45,7 @@ def _score_chart(standings: Standings, scenario: str | None, unscored: Sequence[
     """Of a scenario, or else of the mean."""
 
     def part(result: Result | None) -> Estimate | None:
-        return result and (result.get(scenario) if scenario else result.mean)
+        return None if result is None else result.get(scenario) if scenario else result.mean
 
     def table(results: Mapping[int, Result | None]) -> np.ndarray:
         found = {step: part(result) for step, result in results.items()}
@@ -64,7 +64,10 @@ def _score_chart(standings: Standings, scenario: str | None, unscored: Sequence[
     if not scenario:
         tied = set(standings.tied)
         ties = table({one.step: one.result for one in checkpoints if one.step in tied})[:2]
-        axes.plot(*ties, "o", color=BEST, **{"mfc": CARD, "mew": 1.5, "ms": 7} if few else {"ms": 2, "zorder": 1.5})
+        if few:
+            axes.plot(*ties, "o", color=BEST, markerfacecolor=CARD, markeredgewidth=1.5, markersize=7)
+        else:
+            axes.plot(*ties, "o", color=BEST, markersize=2, zorder=1.5)
         axes.plot(standings.best.step, 100 * standings.best.result.mean.score, "o", color=BEST, mec=CARD, ms=10)
         on_axis = {"transform": axes.get_xaxis_transform(), "clip_on": False, "scaley": False}
         axes.plot(unscored, np.zeros(len(unscored)), "^", color=BAD, markersize=5, zorder=4, **on_axis)
