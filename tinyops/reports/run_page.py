@@ -69,7 +69,7 @@ def _score_chart(standings: Standings, scenario: str | None, unscored: Sequence[
         else:
             axes.plot(*ties, "o", color=BEST, markersize=2, zorder=1.5)
         axes.plot(standings.best.step, 100 * standings.best.result.mean.score, "o", color=BEST, mec=CARD, ms=10)
-        on_axis = {"transform": axes.get_xaxis_transform(), "clip_on": False, "scaley": False}
+        on_axis: dict[str, Any] = {"transform": axes.get_xaxis_transform(), "clip_on": False, "scaley": False}
         axes.plot(unscored, np.zeros(len(unscored)), "^", color=BAD, markersize=5, zorder=4, **on_axis)
     return svg(axes)
 
