@@ -1,15 +1,21 @@
 """Made-up reference models, and later models that drift from them in known ways."""
 
-from dataclasses import dataclass
+import json
+import threading
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import cache
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import numpy as np
 import pandas as pd
 
 import tinyops
 from tests.replay import Row, item_table
+from tinyops.protocols.protocol import Protocol
 
 ITEMS = 600
+SECRET = "hook-s3cret"
 
 
 @dataclass
@@ -52,3 +58,45 @@ def world():
     right = rng.normal(-0.5, 0.8, (48, 1)) - difficulty + rng.logistic(size=(48, ITEMS)) > 0
     table = pd.DataFrame(right.astype(float), columns=items.item_id.tolist())
     return World(tinyops.fit_bank(table.assign(model=[f"team{n}/model" for n in range(48)]), items, 80), difficulty)
+
+
+def bank_that_tiny_models_answer(row):
+    """The world's bank with text, on which any tiny model scores `row`: it always takes the shorter choice."""
+    bank, choices = world().bank, ["a", "z q x j z q"]
+    items = tuple(
+        replace(item, fields={"question": f"Is it {number}?", "choices": choices, "answer": int(not right)})
+        for number, (item, right) in enumerate(zip(bank.items, row, strict=True))
+    )
+    protocol = Protocol(name="choice", prompt="{{ question }}", scoring={"kind": "choice"})
+    return replace(bank, items=items, protocols={"quiz": protocol})
+
+
+def misleading_models():
+    """Two that the bank cannot tell apart, and that teach opposite lessons."""
+    w = world()
+    row = w.answers(0.3, seed=7)
+    worse = row.copy()
+    worse[np.flatnonzero((row == 1) & ~w.is_anchor(row))[::10]] = 0
+    return w.table([w.better_off_the_anchors(row), worse])
+
+
+@contextmanager
+def webhook(statuses=()):
+    """Its address, and the bodies that it took. It first answers with `statuses`, and repeats the path in them."""
+    taken, statuses = [], list(statuses)
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            self.send_response(status := statuses.pop(0) if statuses else 200)
+            taken.extend([body] * (status == 200))
+            self.end_headers()
+            self.wfile.write(self.path.encode())
+
+        def log_message(self, *_):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}/{SECRET}", taken
+        server.shutdown()
