@@ -55,7 +55,6 @@ def test_the_kuberay_manifest_has_valid_pods_and_a_command_that_parses(cli):
 
 
 @pytest.mark.servers
-@pytest.mark.timeout(900)
 def test_the_compose_services_score_a_checkpoint_as_plain_processes(tiny_bank, tmp_path):
     programs = Path(tool("initdb", os.pathsep.join(map(str, Path("/usr/lib/postgresql").glob("*/bin"))))).parent
     user = {"user": "nobody", "cwd": "/"} if os.geteuid() == 0 else {}  # PostgreSQL refuses to run as root

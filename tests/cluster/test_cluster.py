@@ -18,7 +18,7 @@ from tests.servers import LOGIN, TINYOPS, MlflowServer, RayNodes
 from tinyops.settings import load_settings
 from tinyops.workflows.services import Services
 
-pytestmark = [pytest.mark.servers, pytest.mark.timeout(900)]
+pytestmark = pytest.mark.servers
 
 
 def actors(node):

@@ -1,8 +1,10 @@
+import json
 import os
 import shlex
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
+from urllib.parse import quote, urlencode
 
 from typer import Option
 
@@ -27,6 +29,7 @@ def demo(
     os.environ.setdefault("GOMP_SPINCOUNT", "3000")  # training shares the cores with Ray
     from tinyops.workflows.demo.decisions import compare_templates, gate_last_against_first
     from tinyops.workflows.demo.run import MODEL, train_and_score
+    from tinyops.workflows.report import report_run
     from tinyops.workflows.services import Services
 
     # Its own store and its own Ray, so that nothing of a trial lands on a team's servers.
@@ -36,7 +39,8 @@ def demo(
         gating = gate_last_against_first(services, evaluations[0], evaluations[-1])
         comparison = compare_templates(services, evaluations[-1])
         store, run_id = services.store, evaluations[0].run_id
-        page = f"http://127.0.0.1:5000/#/experiments/{store.experiment_id()}/runs/{run_id}/model-metrics"
+        report = report_run(services, run_id, out / "report.html")["path"]
+        page = _chart_address(store.experiment_id(), run_id)
     mlflow = os.path.relpath(Path(sys.executable).with_name("mlflow"))
     viewer = f"MLFLOW_DISABLE_TELEMETRY=true {shlex.join([mlflow, 'ui', '--backend-store-uri', store.uri])}"
     shown = [
@@ -45,8 +49,18 @@ def demo(
         *comparison_parts(comparison),
         steps_table(evaluations),
         *flag_notes(evaluations),
-        f"To see the curves beside the loss, run\n\n    {viewer}\n\nand open {page}",
+        f"The report is {report}",
+        f"To see the curves beside the loss in MLflow, run\n\n    {viewer}\n\nand open {page}",
     ]
     decisions = {"gate": gating.to_dict(), "prompts": comparison.to_dict()}
     scored = [one.summary() for one in evaluations]
     return Output({"run_id": run_id, "tracking_uri": store.uri, "scored": scored} | decisions, shown)
+
+
+def _chart_address(experiment_id: str, run_id: str) -> str:
+    """Of one chart in `mlflow ui`, with the loss and the mean score."""
+    metrics = ["loss", *(f"tinyops/mean/{name}" for name in ("gp_irt", "low", "high"))]
+    chart = {"runs": [run_id], "metric": "loss", "experiments": [experiment_id], "plot_metric_keys": metrics}
+    query = {name: json.dumps(value, separators=(",", ":")) for name, value in chart.items()}
+    query |= {"x_axis": "step", "workflowType": "machine_learning"}
+    return f"http://127.0.0.1:5000/#/metric?{urlencode(query, safe='/,', quote_via=quote)}"

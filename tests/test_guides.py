@@ -1,0 +1,56 @@
+"""The manual, followed to the letter."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from tests.models import save_tiny
+from tinyops.settings import Settings
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+def test_from_a_spreadsheet_to_cheap_scores(cli, warm_pool, tmp_path, monkeypatch):
+    page = ROOT / "docs/own-benchmark.md"
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("MLFLOW_TRACKING_URI")
+    Path("questions.csv").write_text(*blocks(page, "csv"))
+    Path("short.yaml").write_text(*blocks(page, "yaml"))
+    for step in range(1, 6):
+        save_tiny(tmp_path / f"out/checkpoint-{step}", seed=step)
+    said = []
+    for line in blocks(page, "sh"):
+        words = [
+            path for word in shlex.split(line)[1:] for path in (sorted(Path().glob(word)) if "*" in word else [word])
+        ]
+        outcome = cli(*words)
+        assert outcome.exit_code == 0, outcome.stderr
+        said.append(outcome.stdout)
+    assert "fitted on 5 models" in said[2]
+    assert "random items" in said[2]
+    assert re.findall(r"^ +(\d) ", said[3], re.MULTILINE) == list("12345")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_commands_parse_and_links_lead_somewhere(cli, page):
+    for line in "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines():
+        if line.startswith("tinyops "):
+            outcome = cli(*shlex.split(re.split(r" [|>] ", line)[0], comments=True)[1:], "--help")
+            assert outcome.exit_code == 0, line
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE) if anchor else []
+        assert not anchor or anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
+
+
+def test_the_reference_lists_every_setting():
+    text = (ROOT / "docs/reference.md").read_text()
+    assert [name for name in Settings.model_fields if f"`{name}`" not in text] == []
