@@ -82,7 +82,7 @@ class Answerer:
         encoded = self._encoder.encode(prompts, seed, trial)
         keys = [[cache_key(scope, request) for request in item.requests] for item in encoded]
         replies = self._cache.get([key for item_keys in keys for key in item_keys])
-        missing = {
+        missing: dict[bytes, Request] = {
             key: request
             for item, item_keys in zip(encoded, keys, strict=True)
             for key, request in zip(item_keys, item.requests, strict=True)
@@ -102,7 +102,10 @@ class Answerer:
         scoring = {key: request for key, request in requests.items() if isinstance(request, ScoreRequest)}
         writing = {key: request for key, request in requests.items() if isinstance(request, WriteRequest)}
         with self._working("model", "run"):
-            replies = [*self._log_likelihoods(list(scoring.values())), *self._engine.generate(list(writing.values()))]
+            replies: list[Reply] = [
+                *self._log_likelihoods(list(scoring.values())),
+                *self._engine.generate(list(writing.values())),
+            ]
         return dict(zip([*scoring, *writing], replies, strict=True))
 
     def _log_likelihoods(self, requests: list[ScoreRequest]) -> list[float]:

@@ -69,7 +69,7 @@ def is_model_file(name: str) -> bool:
 
 def tensor_shapes(shards: list[Path]) -> dict[str, list[int]]:
     """Of the safetensors shards. Opening one checks its length against its header."""
-    shapes = {}
+    shapes: dict[str, list[int]] = {}
     for shard in shards:
         if shard.suffix == ".safetensors":
             try:

@@ -2,8 +2,8 @@
 
 import atexit
 import gc
+from functools import partial
 from importlib import import_module
-from importlib.util import find_spec
 
 import typer
 
@@ -28,17 +28,16 @@ _COMMANDS = {
     "bank refit": "refit:refit",
     "bank rescore": "bank_versions:rescore",
 }
-_STYLE = {"no_args_is_help": True, "pretty_exceptions_enable": False, "rich_markup_mode": None, "add_completion": False}
+_group = partial(
+    typer.Typer, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None, add_completion=False
+)
 
-app = typer.Typer(help="Benchmark scores for every training checkpoint, from about 100 items each.", **_STYLE)
-bank = typer.Typer(help="Fit, inspect and version banks.", **_STYLE)
+app = _group(help="Benchmark scores for every training checkpoint, from about 100 items each.")
+bank = _group(help="Fit, inspect and version banks.")
 app.add_typer(bank, name="bank")
 for name, place in _COMMANDS.items():
     module, _, function = place.partition(":")
-    if find_spec(f"tinyops.cli.{module}"):
-        (bank if " " in name else app).command(name.split()[-1])(
-            getattr(import_module(f"tinyops.cli.{module}"), function)
-        )
+    (bank if " " in name else app).command(name.split()[-1])(getattr(import_module(f"tinyops.cli.{module}"), function))
 
 
 def main() -> None:

@@ -5,8 +5,9 @@ from typing import Annotated
 
 from typer import Option
 
-Bank = Annotated[str, Option("--bank", help="A folder, built-in name, NAME@ALIAS or NAME/VERSION. Join several by +.")]
-OptionalBank = Annotated[str | None, *Bank.__metadata__]  # type: ignore[attr-defined, valid-type]
+_BANK = Option("--bank", help="A folder, built-in name, NAME@ALIAS or NAME/VERSION. Join several by +.")
+Bank = Annotated[str, _BANK]
+OptionalBank = Annotated[str | None, _BANK]
 RunId = Annotated[str | None, Option(help="The MLflow run to log to, such as the training run. Default: a new one.")]
 Items = Annotated[Path | None, Option(help="A file of items.")]
 Protocol = Annotated[str | None, Option(help="A built-in protocol's name, or a YAML file.")]

@@ -1,7 +1,6 @@
 """A worker: one engine in one Ray actor, which is replaced when it dies or cannot take the next checkpoint."""
 
 import contextlib
-from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from time import monotonic
@@ -51,7 +50,7 @@ class Worker:
         self._current: Source | None = None
         self._origins: dict[str, Origin] = {}
         self._closed = False
-        self.seconds: Counter[str] = Counter()
+        self.seconds: dict[str, float] = {}
         """Spent in `load` and in `model` since `forget`."""
 
     def start(self) -> None:
@@ -83,7 +82,7 @@ class Worker:
             for ref in self._actor.answer.remote(waiting, self._settings.seed, trial):
                 batch, seconds = ray.get(ref)
                 answers.update((answer.item_id, answer) for answer in batch)
-                self.seconds.update(seconds)
+                self.seconds |= {clock: self.seconds.get(clock, 0) + spent for clock, spent in seconds.items()}
                 advance(len(batch))
 
         self._persist(source, ask_the_rest)
@@ -91,7 +90,7 @@ class Worker:
 
     def forget(self) -> None:
         """Drop the checkpoints and their downloads, but keep the engine."""
-        self._current, self._origins, self.seconds = None, {}, Counter()
+        self._current, self._origins, self.seconds = None, {}, {}
         if self._node:
             with contextlib.suppress(RayError):
                 ray.get(self._actor.forget.remote(), timeout=30)

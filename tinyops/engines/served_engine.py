@@ -12,7 +12,8 @@ from tinyops.errors import EndpointError, EngineError, InputError
 from tinyops.settings import Settings
 
 KEY_VARIABLE = "TINYOPS_SERVED_KEY"
-Request, Reply = TypeVar("Request"), TypeVar("Reply")
+Request = TypeVar("Request")
+Reply = TypeVar("Reply")
 
 
 class ServedEngine:

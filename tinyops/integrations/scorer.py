@@ -32,8 +32,8 @@ class Scorer:
     """Hands checkpoints to a watcher in another process. It does nothing on ranks other than 0.
 
     `devices` are GPUs outside the trainer's CUDA_VISIBLE_DEVICES, or "cpu". With a cluster (`ray_address`), or on a
-    machine without GPUs, none are needed. `base_model` gives the tokenizer where neither a checkpoint nor the settings do.
-    `settings` are those of `tinyops.settings.Settings`, and `config`.
+    machine without GPUs, none are needed. `base_model` gives the tokenizer where neither a checkpoint nor the
+    settings do. `settings` are those of `tinyops.settings.Settings`, and `config`.
     """
 
     def __init__(

@@ -17,7 +17,7 @@ class TinyopsCallback(TrainerCallback):
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
         if state.is_world_process_zero:
-            found = {"base_model": getattr(parts.get("model"), "name_or_path", None)}
+            found: dict[str, Any] = {"base_model": getattr(parts.get("model"), "name_or_path", None)}
             self._scorer = Scorer(args.output_dir, self._bank, **found | self._options)
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:

@@ -99,8 +99,9 @@ class BankChoice:
     def _from_items(self) -> tuple[Bank, str]:
         if self.items is None:
             raise InputError("There is nothing to ask. Give --bank, or --items with --protocol.")
-        options = {"protocol": self.protocol, "fewshot": self.fewshot, "shots": self.shots}
-        bank = bank_without_reference(self.items, self.anchors or 100, **options)
+        bank = bank_without_reference(
+            self.items, self.anchors or 100, protocol=self.protocol, fewshot=self.fewshot, shots=self.shots
+        )
         return bank, f"items in {self.items}" if isinstance(self.items, str | Path) else "items given in Python"
 
     def _from_bank(self, services: Services, ref: BankRef, pinned: dict[str, Any] | None) -> tuple[Bank, str]:

@@ -70,7 +70,7 @@ class Scoring:
             )
             estimated = list(answers.values())
             full = measure_sampled(bank, ask_for_trial, effort.samples, full=True)[0] if effort.full else None
-            seconds = dict(worker.seconds)
+            seconds = worker.seconds
 
         common = set(rounds[0]).difference(result.audit)
         diagnostics = diagnose(estimated, common)

@@ -64,7 +64,7 @@ def examples_for(scenarios: Collection[str], settings: Settings) -> Sequence[Ite
 
 
 def _from_hub(scenarios: Collection[str], settings: Settings, examples: bool) -> list[Item]:
-    found = []
+    found: list[Item] = []
     for scenario, entry in read_yaml(_SOURCES).items():
         if scenario in scenarios:
             split = entry.pop("examples_split")

@@ -10,7 +10,7 @@ from tinyops.workflows.gate import Gating, gate
 from tinyops.workflows.prompts import Comparison, Field
 from tinyops.workflows.services import Services
 
-POLICY = {"rules": [{"scenario": "mean", "min_gain": 0.02}]}
+POLICY: dict[str, object] = {"rules": [{"scenario": "mean", "min_gain": 0.02}]}
 TEMPLATES = [
     {"name": "plain"},
     {"name": "instructed", "preamble": "Complete the last sentence from the facts.\n"},
