@@ -9,6 +9,7 @@ from tinyops.results import FLAGS, Estimate
 from tinyops.stats import gp_irt, survey
 from tinyops.stats.population import residual_scale
 from tinyops.stats.staged import Belief
+from tinyops.stats.threads import one_thread
 
 NORMAL_REACH = 1.96
 CAUTION_OFF_ANCHORS = 0.2
@@ -33,6 +34,7 @@ class _Answered:
         return self.scores[self.asked]
 
 
+@one_thread()
 def estimate_scenarios(bank: Bank, scores: np.ndarray, samples: int = 1) -> dict[str, Estimate]:
     """Of the scenarios that have an answer among the (items,) scores, each an average over `samples` trials."""
     comparable = scores.copy()
@@ -94,7 +96,7 @@ def _estimate(answered: _Answered, p_irt: float | None) -> Estimate:
 
     belief = bank.staged[scenario].believe(answered.scores)
     score, spread = belief.under(max(fit.caution, CAUTION_OFF_ANCHORS) if flags else fit.caution)
-    low, high = survey.interval(score, np.hypot(fit.reach * spread, NORMAL_REACH * answered.sampling))
+    low, high = survey.interval(score, np.hypot(fit.half_width(belief, spread), NORMAL_REACH * answered.sampling))
     shares = answered.shares
     if fit.picks_by_answers or flags or p_irt is None:
         shares = np.abs(belief.anchor_weights())

@@ -19,6 +19,7 @@ from tinyops.readers.tables import Source
 from tinyops.records import Item
 from tinyops.stats import gp_irt
 from tinyops.stats.item_analysis import analyse_items
+from tinyops.stats.threads import one_thread
 
 DIMENSIONS = (2, 5, 10, 15)
 
@@ -44,6 +45,7 @@ def fit_bank(
     return fit_reference(replace(bank, about=about), reference)
 
 
+@one_thread()
 def fit_reference(bank: Bank, reference: Reference) -> Bank:
     """Fit anew to `reference`, keeping the bank's items, protocols, seed and `about`, and its fits' options."""
     kept = {"method", "anchors", "weighting", "chance"}

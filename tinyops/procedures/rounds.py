@@ -54,5 +54,5 @@ def _counts(bank: Bank, scenario: str, width: float | None) -> list[int]:
 
 def _narrow_enough(bank: Bank, scenario: str, scores: np.ndarray, width: float) -> bool:
     belief = bank.staged[scenario].believe(scores)
-    low, high = interval(belief.score, bank.fits[scenario].reach * belief.spread)
+    low, high = interval(belief.score, bank.fits[scenario].half_width(belief, belief.spread))
     return len(belief.asked) >= FEWEST_TO_STOP and high - low <= width

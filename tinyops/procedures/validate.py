@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from tinyops.bank.bank import Bank
-from tinyops.bank.fits import Check, Fit
+from tinyops.bank.fits import DEFAULT_REACH, Check, Fit
 from tinyops.procedures.assemble import Calibration, with_anchors, with_parameters
 from tinyops.procedures.estimators import estimate_scenarios
 from tinyops.procedures.rounds import rounds
@@ -118,9 +118,9 @@ def _tuning(scenario: str, trials: Sequence[_Trial]) -> dict[str, float]:
     errors = np.abs(scores - [truth for _, truth in judged])
     best = int(np.argmin([_upper_bound(row - errors[0]) for row in errors]))
     # A quantile of so few errors is noisy, so it is averaged with what their mean implies under a heavy-tailed law.
-    standardised, default = errors[best] / spreads[best], Fit.model_fields["reach"].default
+    standardised = errors[best] / spreads[best]
     reach = (np.quantile(standardised, 0.96) + 2.7 * standardised.mean()) / 2
-    reach += (default - reach) * PRIOR_TRIALS / (PRIOR_TRIALS + len(beliefs))
+    reach += (DEFAULT_REACH - reach) * PRIOR_TRIALS / (PRIOR_TRIALS + len(beliefs))
     limit = 1.2 * np.quantile([belief.misfit for belief in beliefs], 0.95)
     return {
         "caution": CAUTIONS[best],

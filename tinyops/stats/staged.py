@@ -14,6 +14,7 @@ import numpy as np
 from scipy.linalg.lapack import dposv
 
 from tinyops.stats.population import GRID, Population, ability_of, at, residual_scale
+from tinyops.stats.threads import one_thread
 
 NOVELTIES = np.array([0.002, 0.03, 0.2, 1.0])
 """From a near copy of reference models to a model that they say little about."""
@@ -55,6 +56,7 @@ class Scenario:
         places = np.lexsort((rng.random(len(ease)), ease, self.subscenarios)).argsort()
         return (rng.random() + places * GOLDEN_RATIO) % 1
 
+    @one_thread()
     def believe(self, scores: np.ndarray, tolerance: float = 0.1) -> "Belief":
         """From (items,) scores with NaN where there is none. The order in which they came does not matter."""
         asked = np.flatnonzero(~np.isnan(scores))
@@ -73,12 +75,14 @@ class Scenario:
             doubt = min(belief.spread / max(self.weights @ at(self.population.slopes, ability), 1e-3), 1.0)
         return belief
 
+    @one_thread()
     def next_items(self, scores: np.ndarray, spent: np.ndarray, count: int) -> np.ndarray:
         """`count` items outside the mask `spent`, for the model that gave `scores`."""
         belief = self.believe(scores, tolerance=0.3)
         novelty = float(belief.shares @ NOVELTIES**0.4) ** 2.5
         return belief.prior.pick(novelty, belief.asked, spent, count)
 
+    @one_thread()
     def common_items(self, count: int) -> np.ndarray:
         """Items for a model of unknown ability, best first: levels across and above the range take turns to pick."""
         population = self.population
@@ -236,6 +240,7 @@ class Belief:
         """How much the estimate moves with each answer."""
         return self.prior.scenario.weights[self.asked] + self._influence @ self._precise
 
+    @one_thread()
     def expected(self) -> np.ndarray:
         """Every item's expected score."""
         departures = self.prior.shift * (self.shares @ _kinship(NOVELTIES)) + self.prior.combined(self._coefficients)
