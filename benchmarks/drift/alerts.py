@@ -1,9 +1,10 @@
 """False alarms and detection, on real response matrices.
 
-    python benchmarks/drift/alerts.py [--audit 50] [--streams 50] [--method staged] arc gsm8k starter frontier
+    python benchmarks/drift/alerts.py [--audit 50] [--streams 25] [--method staged] arc gsm8k starter frontier
 
 Each cell is the share of streams with an alert: at any of 30 evaluations for the calm ones, and within 5 evaluations
 of its onset for drift. `late` drift begins after 10 calm evaluations, and streams that alert before it are left out.
+Each held-out model makes two streams of each other kind. Those whose estimate is over 5 points off are counted apart.
 """
 
 import argparse
@@ -12,7 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
-from matrices import Matrix, replay
+from matrices import Matrix, error, replay
 
 from tinyops.bank.bank import Bank
 from tinyops.procedures.drift import Alert, judge_signals
@@ -84,12 +85,14 @@ def streams(name: str, audit: int, count: int, method: str) -> Iterator[tuple[st
                 order = [calm[n] for n in rng.permutation(len(calm))]
                 yield from (("within 5", bank, order[:5], 0), ("within 30", bank, order[:30], 0))
             continue
-        for number in range(count):
+        for _ in range(count):
             yield "calm, publishers", bank, [calm[n] for n in np.resize(rng.permutation(len(calm)), 30)], 0
-            yield "calm, one model", bank, [calm[number % len(calm)]] * 30, 0
+        for one in [*range(len(calm))] * 2:
+            off = len(bank.scenarios) == 1 and error(bank, rows[one], calm[one](0)) > 0.05
+            yield f"calm, one model{', 5 off' * bool(off)}", bank, [calm[one]] * 30, 0
         if name == "starter":
             for _, run in matrix.table.iloc[held].reset_index().sort_values("step").groupby("run"):
-                yield from [("calm, runs", bank, [calm[n] for n in run.index], 0)] * count
+                yield from [("calm, runs", bank, [calm[n] for n in run.index], 0)] * 10
         if name not in ("arc", "gsm8k"):
             continue
         ease = matrix.scores[known].mean(axis=0)
@@ -101,8 +104,7 @@ def streams(name: str, audit: int, count: int, method: str) -> Iterator[tuple[st
         }
         for kind, changed in changes.items():
             drifted = [model(bank, row, audit) for row in changed]
-            for number in range(count):
-                one = number % len(calm)
+            for one in [*range(len(calm))] * 2:
                 yield kind, bank, [drifted[one]] * 5, 0
                 if "points" in kind:
                     yield f"{kind}, late", bank, [calm[one]] * 10 + [drifted[one]] * 5, 10
@@ -112,7 +114,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="+")
     parser.add_argument("--audit", type=int, default=50)
-    parser.add_argument("--streams", type=int, default=50, help="of each kind, in each of 4 folds")
+    parser.add_argument("--streams", type=int, default=25, help="of mixed models in each of 4 folds")
     parser.add_argument("--method", default="staged")
     options = parser.parse_args()
     for name in options.names:
@@ -122,7 +124,11 @@ def main() -> None:
             if when > calm:
                 causes[kind][alert and alert.cause] += 1
         for kind, found in causes.items():
-            print(f"{name:12} {kind:18} {1 - found[None] / found.total():6.1%} of {found.total()}", dict(found))
+            print(
+                f"{name:12} {kind:24} {1 - found[None] / found.total():6.1%} of {found.total()}",
+                dict(found),
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ def error(bank, rows):
 
 
 def with_new_skill(count, first_seed=0):
-    """Models that solve the hardest third of the items, which the bank hardly asks."""
+    """Models that solve the hardest quarter of the items, which the bank hardly asks."""
     w = world()
     difficulty = np.where(w.difficulty > np.quantile(w.difficulty, 0.75), -3, w.difficulty)
     return [w.answers(-1, first_seed + seed, difficulty) for seed in range(count)]
@@ -25,7 +25,7 @@ def test_a_refit_learns_the_new_models_and_keeps_the_old(tmp_path):
     w = world()
     parent = replace(w.bank, about={"private": True, "credit": "somebody"})
     version = refit_bank(parent, w.table(with_new_skill(4)))
-    later, old = with_new_skill(12, first_seed=50), [w.answers(-0.5, seed) for seed in range(100, 130)]
+    later, old = with_new_skill(12, first_seed=50), [w.answers(seed / 50 - 3.5, seed) for seed in range(100, 200)]
     assert version.about["refit"]["better"]
     assert error(version, later) < error(parent, later) / 2
     assert error(version, old) < 1.3 * error(parent, old)

@@ -18,7 +18,7 @@ def jobs_address(settings: Settings) -> str | None:
     """That of the Jobs API, if the cluster has one."""
     if is_private() or not settings.ray_address or "://" in settings.ray_address:
         return None
-    dashboard = ray.init(ignore_reinit_error=True).dashboard_url
+    dashboard = ray._private.worker.global_worker.node.webui_url  # only `ray.init` gives it in public
     return f"http://{dashboard}" if dashboard else None
 
 

@@ -8,17 +8,16 @@ from typing import Literal
 
 from tinyops.bank.bank import Bank
 from tinyops.errors import InputError
-from tinyops.procedures.signals import Signals, is_leak, read_signals
+from tinyops.procedures.signals import LEAST_TOLERANCE, Signals, is_leak, read_signals
 from tinyops.results import Result
 from tinyops.stats.drift import Reading, Track, pooled, track
 
 Cause = Literal["bias", "leak", "misfit", "saturation"]
-LEAST_TOLERANCE = 0.05
 CALM_SPREAD = 0.45
 """The standard deviation of a calm run's error, as a share of half its estimates' interval."""
 MISFIT_TOLERANCE, MISFIT_SPREAD = 1.0, 0.3
-ODDS_LIMIT = 2
-"""For a bank of one scenario. It is set for false alarms in about 5% of calm runs of 30 evaluations, at worst."""
+ODDS_LIMIT = 2.5
+"""For a bank of one scenario. It is set for false alarms in at most 5% of calm runs of 30 evaluations."""
 SUSPECT_ODDS = 0.1
 SATURATED, SATURATED_RESULTS = 0.95, 3
 

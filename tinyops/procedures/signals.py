@@ -12,6 +12,7 @@ from tinyops.stats import drift
 from tinyops.stats.drift import Reading
 from tinyops.stats.population import ability_of, at
 
+LEAST_TOLERANCE = 0.05
 LEAK = 0.15
 """How far anchors must score above items of like difficulty to count as leaked."""
 COMPARED_RESULTS = 30
@@ -22,7 +23,7 @@ class Signals:
     """Of one scenario. Each is None where the result cannot tell."""
 
     reach: float = 0.0
-    """Half of the estimate's interval."""
+    """The error that is ordinary at most: half of the estimate's interval."""
     error: Reading | None = None
     misfit: Reading | None = None
     anchor_excess: Reading | None = None
@@ -67,6 +68,9 @@ def _signals(
         error = drift.audit_error(found.score, scores, audited, ~anchors, expected, weights, dispersion)
     if not model:
         return Signals(reach, error)
+    # Above the range the interval widens because the bank is losing its grip, which excuses no error.
+    if "above_range" in found.flags and not bank.asks_random_items(scenario):
+        reach = min(reach, LEAST_TOLERANCE)
     # A model that guesses follows no pattern, and every run begins so.
     guessing = "below_range" in found.flags and scores[answered].mean() < bank.fits[scenario].chance + 0.1
     return Signals(
