@@ -10,7 +10,7 @@ DRAWS = 2000
 SPREADS = np.geomspace(0.012, 0.25, 10)
 """How far apart the templates' scores may lie, as standard deviations, each as likely as the next."""
 SLOPE_SPREAD = 0.25
-SHARED_SPREADS = np.array([0.03, 0.5])
+SHARED_SPREADS = np.array([0.04, 0.5])
 """How far the level and the slope of all templates together may be from the bank's, which has seen their answers."""
 POOLED_ITEMS = 12
 """How many items' worth the variance and the correlation of all templates count for those of each."""
