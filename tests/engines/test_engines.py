@@ -16,6 +16,7 @@ GROUPED = {"num_key_value_heads": 1, "head_dim": 32}
 ARCHITECTURES = {
     "llama": ({}, True),
     "gpt2": ({}, True),
+    "qwen2": ({"num_attention_heads": 4, "num_key_value_heads": 2}, True),
     "gpt_neox": ({}, True),
     "mistral": (GROUPED | {"sliding_window": 9}, True),
     "gemma3_text": (GROUPED | {"sliding_window": 9, "layer_types": ["sliding_attention", "full_attention"]}, True),

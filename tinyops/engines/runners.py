@@ -10,7 +10,7 @@ from transformers import GenerationConfig
 
 from tinyops.engines.drafts import Draft
 from tinyops.engines.engine import ScoreRequest, Tokens, WriteRequest
-from tinyops.engines.tree import Memory, TokenTree
+from tinyops.engines.tree import Memory, TokenTree, share_grouped_heads
 
 REMEMBERED_PREFIX_TOKENS = 16384
 _NO_NODES = np.empty(0, dtype=int)
@@ -19,8 +19,9 @@ _NO_NODES = np.empty(0, dtype=int)
 class TreeRunner:
     def __init__(self, model: Any) -> None:
         self._model = model
-        # A chunk attends to itself, so on a CPU a long one costs more than its larger matrices save.
-        self._chunk = 512 if model.device.type == "cpu" else 2048
+        share_grouped_heads(model)
+        # Masked tokens are still multiplied, so on a CPU more of them at once cost more than larger matrices save.
+        self._chunk, self._drafts_at_once = (512, 40) if model.device.type == "cpu" else (2048, 256)
         self._prefixes: LRUCache[Tokens, tuple[int, Memory]] = LRUCache(REMEMBERED_PREFIX_TOKENS, lambda kept: kept[0])
 
     def log_likelihoods(self, requests: Sequence[ScoreRequest]) -> list[float]:
@@ -40,7 +41,8 @@ class TreeRunner:
 
     def write(self, drafts: Sequence[Draft]) -> None:
         for members, memory in self._by_prefix([draft.request for draft in drafts]):
-            self._write_group([drafts[index] for index in members], memory)
+            for part in np.array_split(members, -(-len(members) // self._drafts_at_once)):
+                self._write_group([drafts[index] for index in part], memory.branch())
 
     def _write_group(self, drafts: list[Draft], memory: Memory) -> None:
         tree = TokenTree([draft.request.tokens[draft.request.shared :] for draft in drafts])

@@ -11,9 +11,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from transformers import DynamicCache
+from transformers import AttentionInterface, DynamicCache
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 from tinyops.engines.engine import Tokens, common_length
+
+_GROUPED = "tinyops_grouped"
 
 
 class TokenTree:
@@ -43,12 +46,32 @@ def reads_trees(model: Any) -> bool:
     config = model.config.get_text_config()
     return (
         model.is_backend_compatible()
-        and model.config._attn_implementation in ("sdpa", "eager")
+        and model.config._attn_implementation in ("sdpa", "eager", _GROUPED)
         and not getattr(model, "_is_stateful", False)
         and set(getattr(config, "layer_types", None) or ()) <= {"full_attention", "sliding_attention"}
         and "longrope" not in str(getattr(config, "rope_parameters", ""))  # its angles depend on the longest input
         and {"position_ids", "logits_to_keep"} <= inspect.signature(model.forward).parameters.keys()
     )
+
+
+def share_grouped_heads(model: Any) -> None:
+    """Under a mask, transformers copies the keys and values for each query head, which doubles the time to write."""
+    if model.config._attn_implementation == "sdpa" and model.config.get_text_config() is model.config:
+        AttentionInterface.register(_GROUPED, _grouped_attention)
+        model.set_attn_implementation(_GROUPED)
+
+
+def _grouped_attention(
+    module: Any, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, attention_mask: Any, **options: Any
+) -> tuple[torch.Tensor, None]:
+    """The query heads that share a key head pass as more rows of one head."""
+    batch, heads, rows, _ = query.shape
+    group = heads // key.shape[1]
+    if group == 1 or attention_mask.shape[1] > 1 or options.get("position_bias") is not None:
+        return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
+    stacked, mask = query.reshape(batch, key.shape[1], group * rows, -1), attention_mask.repeat(1, 1, group, 1)
+    output = torch.nn.functional.scaled_dot_product_attention(stacked, key, value, mask, scale=options.get("scaling"))
+    return output.reshape(batch, heads, rows, -1).transpose(1, 2).contiguous(), None
 
 
 class Memory:
