@@ -102,5 +102,5 @@ def vllm_server(tmp_path_factory):
     command += ["--distributed-executor-backend", "uni"]
     environment = CPU_ENVIRONMENT | {"VLLM_HOST_IP": "127.0.0.1"}
     with running(command, tmp_path_factory.mktemp("vllm") / "log", environment) as server:
-        wait_for_http(f"http://127.0.0.1:{port}/health", server, seconds=380)
+        wait_for_http(f"http://127.0.0.1:{port}/health", server, seconds=800)
         yield f"http://127.0.0.1:{port}/v1"

@@ -22,5 +22,6 @@ def set_defaults(variables: dict[str, str]) -> None:
 
 
 def without_logins(text: str) -> str:
-    """`text` with the `user:password@` of every address removed."""
-    return re.sub(r"(?<=://)[^/\s]*@", "", text)
+    """`text` without the passwords and tokens in its addresses. `abfs://container@account` holds none."""
+    text = re.sub(r"(?<=://)[^/\s:@]*:(?!\d+(?:[/?\s]|$))\S*@|(?:(?<=http://)|(?<=https://))[^/\s]*@", "", text)
+    return re.sub(r"(?i)([?&][\w-]*(?:password|token|key|secret|sig|signature)=)[^&\s]+", r"\1***", text)

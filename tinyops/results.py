@@ -9,7 +9,7 @@ FLAGS = {
     "below_range": "The model is as weak as the weakest reference models, or weaker. It may be guessing.",
     "misfit": "The model answers unlike the reference models, so the estimate leans less on the bank.",
     "misaligned": "The answers bear no relation to the items' difficulties. Check that ids and answers line up.",
-    "other_protocol": "The protocol is not the bank's, so the estimate does not rely on the bank.",
+    "other_protocol": "The protocol is not the bank's, so the estimate leans little or not at all on the bank.",
     "not_anchors": "The answers are not to the bank's anchors. The interval holds unless they were picked by result.",
     "cut_off": "Over 5% of the outputs hit the token limit, so the score may be too low. Raise max_tokens.",
     "truncated": "Some prompts lost their start to fit the model's context. Fewer shots would avoid that.",

@@ -5,6 +5,7 @@ from scorio import eval as scorio
 from tests.replay import Coins, plain_bank
 from tinyops.errors import InputError
 from tinyops.procedures.sampling import averages, measure_sampled, summarise
+from tinyops.protocols.protocol import Protocol
 
 
 def test_a_small_scenario_is_asked_whole_and_scored_by_its_average():
@@ -52,3 +53,10 @@ def test_partial_credit_has_no_pass_at_k():
 def test_impossible_requests_are_refused(samples, width):
     with pytest.raises(InputError):
         measure_sampled(plain_bank(a=3), None, samples, width)
+
+
+def test_the_interval_narrows_with_the_trials():
+    sampled = Protocol(name="sampled", prompt="", scoring={"kind": "generation", "temperature": 1})
+    bank = plain_bank(aime=30).under({"aime": sampled})
+    found = measure_sampled(bank, Coins(bank, np.full(30, 0.5)), 16)[0]["aime"]
+    assert found.high - found.low == pytest.approx(2 * 1.96 * (0.25 / (30 * 16)) ** 0.5, rel=0.1)

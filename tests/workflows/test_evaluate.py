@@ -76,6 +76,11 @@ def test_sibling_checkpoints_share_a_new_run(cli, services, tiny_bank, tmp_path)
     first, second, final = evaluated(cli, *folders, "--bank", tiny_bank)
     assert first["run_id"] == second["run_id"] != final["run_id"]
     assert steps(services, first["run_id"]) == [1, 2]
+    for seed, name in enumerate(("slow", "fast")):
+        (save_tiny(tmp_path / name, seed=seed) / "trainer_state.json").write_text('{"global_step": 9}')
+    assert (
+        len({one["run_id"] for one in evaluated(cli, tmp_path / "slow", tmp_path / "fast", "--bank", tiny_bank)}) == 2
+    )
 
 
 def test_checkpoints_come_from_runs_and_the_registry(cli, services, run_id, tiny_bank, tmp_path):

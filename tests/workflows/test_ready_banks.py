@@ -10,7 +10,9 @@ import pytest
 import tinyops
 from tests.banks import tiny_items
 from tests.models import save_tiny
+from tinyops.bank.combine import combine_banks
 from tinyops.errors import BankError
+from tinyops.procedures.simulate import simulate_references
 from tinyops.readers.identity import text_hash
 from tinyops.workflows.asking import BankChoice
 from tinyops.workflows.banks import BUILT_IN
@@ -113,3 +115,20 @@ def test_a_ready_bank_is_asked_from_a_local_copy(cli, shared, tmp_path):
     found = json.loads(outcome.stdout)[0]["scenarios"]["arc_challenge"]
     assert found["low"] < 0.25 < found["high"]
     assert "other_protocol" in found["flags"]
+
+
+@pytest.mark.parametrize("rank", [0.2, 0.99])
+def test_picked_items_that_are_graded_another_way_do_not_pass_for_a_random_sample(rank):
+    bank = tinyops.load_bank("gsm8k")
+    rows = simulate_references(bank, 0)[list(bank.column_of)]
+    row = rows.loc[rows.mean(axis=1).sort_values().index[int(rank * len(rows))]]
+    first = tinyops.measure(bank, lambda ids: row[ids].tolist())
+    again = tinyops.estimate(bank.under({"gsm8k": tinyops.load_protocol("gsm8k_chat")}), first.answers).mean
+    assert "other_protocol" in again.flags
+    assert again.score == pytest.approx(first.mean.score, abs=0.025)
+    assert again.low <= row.mean() <= again.high
+
+
+def test_combined_banks_keep_their_retired_items():
+    leaked = replace(tinyops.load_bank("gsm8k"), about={"retired": ["gsm8k_0007"]})
+    assert combine_banks([leaked, tinyops.load_bank("starter")]).retired.nonzero()[0].tolist() == [7]

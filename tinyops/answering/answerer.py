@@ -21,6 +21,7 @@ from tinyops.records import Answer, Origin
 from tinyops.settings import Settings
 
 _PROBE = "In 1952, seven ships left the harbour; only 3 came back. Why?"
+_SIGNS_OF_NO_MEMORY = ("out of memory", "allocate memory", "KV cache", "cache blocks", "Free memory on device")
 
 
 class Answerer:
@@ -151,7 +152,7 @@ class Answerer:
             raise
         except Exception as error:
             cause = f"{self._settings.engine} could not {action} {self._checkpoint.name}: {first_line(error)}"
-            if isinstance(error, MemoryError) or any(s in str(error) for s in ("out of memory", "allocate memory")):
+            if isinstance(error, MemoryError) or any(s in str(error) for s in _SIGNS_OF_NO_MEMORY):
                 raise OutOfMemoryError(f"{cause}. Raise gpus_per_worker, or lower max_length or dtype.") from error
             raise EngineError(f"{cause}. Check that the folder loads with `from_pretrained`.") from error
         finally:

@@ -73,15 +73,15 @@ class Grading:
     def _missing(self, answer: Answer, error: Exception) -> Answer:
         """Stop once the failures are too many to be chance. A procedure applies the exact limit at its end."""
         scenario, cause = answer.scenario, str(error).rstrip(".")
+        kept = cause.partition(": ")[0]  # for MLflow, as a server's own words may quote a private item
         self._failed[scenario] += 1
         failed, allowed = self._failed[scenario], MOST_MISSING * self._given[scenario]
         if failed > allowed + 3 * math.sqrt(allowed):
             fault = UnreachableError if isinstance(error, UnreachableError) else GradingError
-            raise fault(f"Grading failed for {failed} answers of {scenario!r}, too many for a score: {cause}.")
+            raise fault(f"Grading failed for {failed} answers of {scenario!r}, too many for a score: {kept}.")
         if failed == 1:
             log.warning("Grading failed for %r, so it counts as unanswered: %s.", answer.item_id, cause)
-        cause = cause.partition(": ")[0]  # a server's own words may quote a private item
-        return replace(answer, score=math.nan, unparsed=False, category=None, failure=cause)
+        return replace(answer, score=math.nan, unparsed=False, category=None, failure=kept)
 
     def _grade(self, prompt: Prompt, answer: Answer) -> Answer:
         scoring = prompt.protocol.scoring

@@ -128,11 +128,18 @@ class Bank:
         rows, scores = (self.parameters.get(f"{scenario}/{name}", ()) for name in ("models", "scores"))
         return {self.references[row].model: float(score) for row, score in zip(rows, scores, strict=True)}
 
+    @property
+    def private(self) -> bool:
+        return bool(self.about.get("private"))
+
+    def picks_items(self, scenario: str) -> bool:
+        """Whether, under its own protocol, the scenario's items are chosen with the reference models' help."""
+        fit = self.fits[scenario]
+        return scenario in self.staged and (fit.beats_random or not fit.picks_by_answers)
+
     def asks_random_items(self, scenario: str) -> bool:
         """Whether the scenario is measured without relying on reference models."""
-        fit = self.fits[scenario]
-        useless = fit.picks_by_answers and not fit.beats_random
-        return useless or scenario in self.other_protocol or scenario not in self.staged
+        return scenario in self.other_protocol or not self.picks_items(scenario)
 
     def anchor_set(self, scenario: str) -> AnchorSet:
         """The scenario's items for one round."""

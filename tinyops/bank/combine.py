@@ -34,8 +34,11 @@ def combine_banks(banks: Sequence[Bank]) -> Bank:
             parameters[name] = np.concatenate([getattr(irt, name) for irt in irts])
 
     about: dict[str, Any] = {"combines": [{"digest": bank.digest, **bank.about} for bank in banks]}
-    if any(bank.about.get("private") for bank in banks):
+    if any(bank.private for bank in banks):
         about["private"] = True
+    for key in ("retired", "metric"):
+        if joined := [entry for bank in banks for entry in bank.about.get(key) or ()]:
+            about[key] = joined
     return Bank(
         items,
         {scenario: protocol for bank in banks for scenario, protocol in bank.protocols.items()},

@@ -15,7 +15,7 @@ from tinyops.errors import CheckpointError
 TRAINER_STATE = "trainer_state.json"
 _STEP_IN_NAME = re.compile(r"(?:checkpoint|ckpt|step|iter(?:ation)?)s?[-_=]?(\d+)(?:[-_.]|$)|^(\d+)$", re.IGNORECASE)
 _TOKENIZER_PARTS = ("*token*.json", "*.model", "vocab.json", "merges.txt", "tekken.json", "chat_template.*")
-_INCIDENTAL_SETTINGS = {"transformers_version", "_name_or_path", "use_cache"}
+_INCIDENTAL_SETTINGS = {"transformers_version", "_name_or_path", "use_cache", "pad_token_id", "dtype", "torch_dtype"}
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,8 @@ from tinyops.checkpoints.listing import Saved, describe_saved
 
 FOLDER = "_tinyops_held"
 """The Hugging Face Trainer neither rotates nor uploads a folder with such a name."""
+_ROOM_TO_SAVE = 8
+"""The free space, in checkpoints' weights, that is left for the trainer's next save with its optimiser's state."""
 
 
 class Holding:
@@ -22,7 +24,7 @@ class Holding:
     def hold(self, saved: Saved) -> Saved:
         """The checkpoint in a safe place, or as it is where the disk cap or the file system forbids that."""
         target = self._place(saved)
-        if not target.exists() and self._bytes() + sum(saved.files.values()) <= self._most_bytes:
+        if not target.exists() and self._has_room(saved):
             with contextlib.suppress(OSError):
                 self.folder.mkdir(parents=True, exist_ok=True)
                 with tempfile.TemporaryDirectory(prefix=".", dir=self.folder) as scratch:
@@ -32,10 +34,12 @@ class Holding:
                     draft.rename(target)
         return replace(saved, place=str(target)) if target.exists() else saved
 
-    def hand_over(self, saved: Saved) -> None:
+    def hand_over(self, saved: Saved, move: bool) -> None:
         """Leave the checkpoint for a watcher. One that cannot be held is pointed to."""
-        if self.hold(saved) is saved:
-            self.folder.mkdir(parents=True, exist_ok=True)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        if move and self._has_room(saved):
+            Path(saved.place).rename(self._place(saved))
+        elif self.hold(saved) is saved:
             self._place(saved).symlink_to(saved.place)
 
     def held(self) -> list[Saved]:
@@ -68,5 +72,9 @@ class Holding:
     def _place(self, saved: Saved) -> Path:
         return self.folder / f"{saved.step}@{saved.stamp}@{saved.name}"
 
-    def _bytes(self) -> int:
-        return sum(sum(saved.files.values()) for saved in self.held() if not Path(saved.place).is_symlink())
+    def _has_room(self, saved: Saved) -> bool:
+        size = sum(saved.files.values())
+        held = sum(sum(one.files.values()) for one in self.held() if not Path(one.place).is_symlink())
+        with contextlib.suppress(OSError):
+            return held + size <= self._most_bytes and shutil.disk_usage(saved.place).free > _ROOM_TO_SAVE * size
+        return False

@@ -15,7 +15,7 @@ from tinyops.privacy import without_logins
 from tinyops.progress import log
 from tinyops.settings import SUBMITTER_VARIABLE, Settings, absolute_store
 
-_UPLOADED = {"bank", "items", "protocol", "fewshot", "policy", "templates"}
+_UPLOADED = {"bank", "items", "protocol", "fewshot", "policy", "templates", "responses"}
 _ON_SHARED_STORAGE = {"checkpoint", "checkpoints", "folder"}
 
 
@@ -24,6 +24,8 @@ def run_as_job(context: typer.Context, arguments: Mapping[str, Any], settings: S
     variables = {name: without_logins(value) for name, value in settings.as_variables().items()}
     if settings.tracking_uri:
         variables["TINYOPS_TRACKING_URI"] = without_logins(absolute_store(settings.tracking_uri))
+    if settings.tokenizer and Path(settings.tokenizer).exists():
+        variables["TINYOPS_TOKENIZER"] = str(Path(settings.tokenizer).absolute())
     for name in ("RAY_ADDRESS", "CACHE_DIR", "STATE_DIR", "WEBHOOK_URL"):
         variables.pop(f"TINYOPS_{name}", None)
     variables |= {SUBMITTER_VARIABLE: socket.gethostname(), "RAY_COLOR_PREFIX": "0"}

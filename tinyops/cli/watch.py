@@ -19,7 +19,7 @@ def watch(
     services: "Services",
     folder: Annotated[str, Argument(help="Where the trainer saves: a folder, or a URL such as s3://bucket/run.")],
     bank: options.OptionalBank = None,
-    run_id: options.RunId = None,
+    run_id: Annotated[str | None, Option(help="The MLflow run to log to. Default: one for this folder.")] = None,
     once: Annotated[bool, Option("--once", help="Score what is there now, and stop.")] = False,
     items: options.Items = None,
     protocol: options.Protocol = None,
@@ -30,11 +30,11 @@ def watch(
 ) -> Output:
     """Score every checkpoint that is saved in a folder."""
     from tinyops.checkpoints.remote import is_url
-    from tinyops.errors import CheckpointError
+    from tinyops.errors import CheckpointError, UnreachableError
     from tinyops.progress import log
     from tinyops.workflows.asking import BankChoice
     from tinyops.workflows.backlog import Gap
-    from tinyops.workflows.watch import Watcher
+    from tinyops.workflows.watch import RETRY_SECONDS, Watcher
 
     if not is_url(folder) and not Path(folder).expanduser().is_dir():
         if once:
@@ -44,9 +44,17 @@ def watch(
     if once:
         finishing.set()
     if owner:  # a callback writes a line when training ends, and a trainer that dies closes the pipe
-        threading.Thread(target=lambda: (sys.stdin.readline(), finishing.set()), daemon=True).start()
+        threading.Thread(target=_finish_on_a_line, args=[finishing], daemon=True).start()
 
-    watcher = Watcher(services, folder, BankChoice(bank, items, protocol, fewshot, shots, chat), run_id, owner)
+    while True:
+        try:
+            watcher = Watcher(services, folder, BankChoice(bank, items, protocol, fewshot, shots, chat), run_id, owner)
+            break
+        except UnreachableError as error:  # nobody would restart a callback's watcher
+            if not owner or finishing.is_set():
+                raise
+            log.warning("%s Checkpoints are held meanwhile.", error)
+            finishing.wait(RETRY_SECONDS)
     if not once:
         services.pool.warm_up()
     log.info("Watching for checkpoints, and logging to run %s.", watcher.run_id)
@@ -63,3 +71,8 @@ def watch(
     data = {"run_id": watcher.run_id, "scored": [one.summary() for one in scored], "gaps": list(map(asdict, gaps))}
     shown = [steps_table(scored), *flag_notes(scored)] if scored else ["No new checkpoint was scored."]
     return Output(data, shown, int(bool(gaps)))
+
+
+def _finish_on_a_line(finishing: threading.Event) -> None:
+    sys.stdin.readline()
+    finishing.set()

@@ -34,7 +34,12 @@ def connect(settings: Settings) -> None:
     if settings.submits_jobs:
         raise ClusterError(
             f"{without_logins(str(address))} is an address of the Jobs API, which only the command line submits to. "
-            "From Python, give the cluster's own address, such as HOST:6379 or ray://HOST:10001."
+            "From Python, give the cluster's own address, such as HOST:6379."
+        )
+    if address and address.startswith("ray://"):
+        raise ClusterError(
+            "Ray Client cannot stream answers. Join this machine to the cluster with "
+            "`ray start --address HOST:6379 --num-cpus 0 --num-gpus 0`, and give HOST:6379."
         )
     import ray
 

@@ -1,11 +1,12 @@
 """Which engine and dtype `auto` means on this machine."""
 
+import time
 from importlib.util import find_spec
 
 import torch
 
-from tinyops.engines.engine import Engine
-from tinyops.errors import EngineError
+from tinyops.engines.engine import GPU_MEMORY_SHARE, Engine
+from tinyops.errors import ClusterError, EngineError
 from tinyops.settings import Settings
 
 
@@ -29,7 +30,22 @@ def default_batch_size(settings: Settings) -> int:
     return 1024 if settings.engine == "vllm" and torch.cuda.is_available() else 64
 
 
+def check_gpus_are_free() -> None:
+    """Ray does not know of a trainer that it did not start. A worker that has just ended takes a moment to let go."""
+    for _ in range(10):
+        memories = map(torch.cuda.mem_get_info, range(torch.cuda.device_count()))
+        if all(free >= GPU_MEMORY_SHARE * total for free, total in memories):
+            return
+        time.sleep(1)
+    raise ClusterError(
+        "Another process, perhaps the trainer, uses this worker's GPU. Name spare GPUs in CUDA_VISIBLE_DEVICES, "
+        "or share one on purpose with a gpus_per_worker under 1."
+    )
+
+
 def make_engine(settings: Settings, gpu_share: float) -> Engine:
+    if gpu_share >= 1:
+        check_gpus_are_free()
     if settings.engine == "vllm":
         from tinyops.engines.vllm_engine import VllmEngine
 

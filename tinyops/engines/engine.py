@@ -9,6 +9,8 @@ from typing import Any, Protocol
 from tinyops.checkpoints.checkpoint import Checkpoint
 
 Tokens = tuple[int, ...]
+GPU_MEMORY_SHARE = 0.85
+"""What an engine may take of a GPU that it has to itself."""
 
 
 @dataclass(frozen=True, slots=True)

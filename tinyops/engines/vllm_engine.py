@@ -8,9 +8,9 @@ from typing import Any
 import torch
 
 from tinyops.checkpoints.checkpoint import Checkpoint
-from tinyops.checkpoints.files import ADAPTER_CONFIG, read_json
-from tinyops.engines.engine import Change, ScoreRequest, Tokens, WriteRequest, Written, decode_output
-from tinyops.errors import EngineError
+from tinyops.checkpoints.files import ADAPTER_CONFIG, read_json, tensor_shapes
+from tinyops.engines.engine import GPU_MEMORY_SHARE, Change, ScoreRequest, Tokens, WriteRequest, Written, decode_output
+from tinyops.errors import CheckpointError, EngineError, first_line
 from tinyops.privacy import set_defaults
 from tinyops.settings import Settings
 
@@ -29,6 +29,12 @@ _MOST_TOKENS_LOOKED_UP = 20
 class VllmEngine:
     def __init__(self, settings: Settings, gpu_share: float) -> None:
         set_defaults(_ENVIRONMENT if torch.cuda.is_available() else _ENVIRONMENT | CPU_ENVIRONMENT)
+        try:
+            from vllm import LLM  # noqa: F401
+        except Exception as error:  # such as a build for another CUDA
+            raise EngineError(
+                f"vLLM does not load: {first_line(error)}. Reinstall it, or use --engine transformers."
+            ) from error
         self._settings = settings
         self._gpu_share = gpu_share
         self._llm: Any = None
@@ -54,6 +60,13 @@ class VllmEngine:
     def load(self, checkpoint: Checkpoint, tokenizer: Any, context_length: int) -> None:
         from vllm.lora.request import LoRARequest
 
+        if checkpoint.base and any(
+            ".lora_" not in name for name in tensor_shapes([*checkpoint.folder.glob("adapter_model.*")])
+        ):
+            raise CheckpointError(
+                f"vLLM ignores the whole layers that are saved in the adapter {checkpoint.name}. "
+                "Merge it with `merge_and_unload`, or use --engine transformers."
+            )
         if self._weights is None:
             self._start(checkpoint, context_length)
         elif self._weights.fingerprint != checkpoint.model.fingerprint:
@@ -121,7 +134,7 @@ class VllmEngine:
             options = {
                 "tensor_parallel_size": gpus,
                 "distributed_executor_backend": "mp" if gpus > 1 else "uni",
-                "gpu_memory_utilization": 0.85 * min(1, self._gpu_share or 1),
+                "gpu_memory_utilization": GPU_MEMORY_SHARE * min(1, self._gpu_share or 1),
             }
         if rank := _adapter_rank(checkpoint):
             self._most_rank = next((allowed for allowed in _LORA_RANKS if allowed >= rank), rank)

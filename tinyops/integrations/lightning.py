@@ -47,8 +47,8 @@ class TinyopsCallback(Callback):
                 if key.startswith(f"{name}.")
             }
             model.save_pretrained(export := self._folder / f"_tinyops_step-{step}", state_dict=own)
-            self._scorer.score(export, step)
-            shutil.rmtree(export)
+            self._scorer.score(export, step, move=True)
+            shutil.rmtree(export, ignore_errors=True)  # still there if there was no room to hold it
 
     def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
         if self._scorer:

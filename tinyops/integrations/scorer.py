@@ -16,6 +16,8 @@ from tinyops.progress import log
 from tinyops.settings import Settings, absolute_store, load_settings
 
 Devices = Sequence[int | str] | Literal["cpu"] | None
+MOST_WAIT_SECONDS = 600
+"""Other ranks wait for rank 0 meanwhile, and give up after half an hour."""
 # An engine that saw these would try to join the trainer's process group.
 _TRAINERS_VARIABLES = ("RANK", "LOCAL_", "WORLD_SIZE", "GROUP_", "ROLE_", "MASTER_", "TORCHELASTIC_", "ACCELERATE_")
 
@@ -52,11 +54,13 @@ class Scorer:
         if int(os.getenv("RANK") or os.getenv("LOCAL_RANK") or 0):
             return
         with harmless("start, so no checkpoint will be scored"):
-            chosen, folder, owner = load_settings(**settings), Path(folder).absolute(), secrets.token_hex(8)
+            chosen, folder, run_id = load_settings(**settings), Path(folder).absolute(), run_id or _active_run()
+            # So that a resumed run finds what is still held for it.
+            owner = f"{chosen.series}-{run_id or secrets.token_hex(8)}"
             environment = {"TINYOPS_TOKENIZER": base_model or ""} | _environment(chosen, devices)
             folder.mkdir(parents=True, exist_ok=True)
             self._holding = Holding(folder, owner, chosen.held_gb)
-            options = {"bank": bank, "run-id": run_id or _active_run(), "shots": shots, "owner": owner}
+            options = {"bank": bank, "run-id": run_id, "shots": shots, "owner": owner}
             flags = [f"--{name}={value}" for name, value in options.items() if value is not None] + ["--chat"] * chat
             self._watcher = subprocess.Popen(
                 [sys.executable, "-m", "tinyops", "watch", str(folder), *flags],
@@ -70,23 +74,26 @@ class Scorer:
     def active(self) -> bool:
         return self._watcher is not None
 
-    def score(self, checkpoint: str | Path, step: int) -> None:
-        """Call it once the checkpoint is saved. It returns at once, and the checkpoint may then be deleted."""
+    def score(self, checkpoint: str | Path, step: int, *, move: bool = False) -> None:
+        """Call it once the checkpoint is saved. It returns at once, and the checkpoint may then be deleted.
+
+        That needs hard links and room on the disk. `move` needs no links, and takes the folder away.
+        """
         if self._watcher:
             with harmless(f"hand over {checkpoint}"):
                 if self._watcher.poll() is not None:
                     raise InputError("its watcher has ended, for the reason printed earlier")
                 path = Path(checkpoint).absolute()
-                self._holding.hand_over(describe_saved(path, int(step), path.name))
+                self._holding.hand_over(describe_saved(path, int(step), path.name), move)
 
     def close(self, wait: bool = True) -> None:
-        """The watcher ends after the last score. Without `wait` it does so in the background."""
+        """The watcher ends after the last score. Without `wait`, or after ten minutes, it goes on in the background."""
         watcher, self._watcher = self._watcher, None
         if watcher and watcher.stdin:
             with contextlib.suppress(BrokenPipeError), watcher.stdin:
                 watcher.stdin.write(b"\n")
-            if wait:
-                watcher.wait()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                watcher.wait(MOST_WAIT_SECONDS if wait else 0)
 
     def __enter__(self) -> "Scorer":
         return self
@@ -108,7 +115,7 @@ def _environment(settings: Settings, devices: Devices) -> dict[str, str]:
     if not settings.tracking_uri and (mlflow := sys.modules.get("mlflow")):
         environment["TINYOPS_TRACKING_URI"] = absolute_store(mlflow.get_tracking_uri())
     if settings.submits_jobs:
-        raise InputError("a callback joins the cluster itself, so give ray_address as HOST:6379 or ray://HOST:10001")
+        raise InputError("a callback joins the cluster itself, so give ray_address as HOST:6379")
     return environment | {"CUDA_VISIBLE_DEVICES": _spare_devices(settings, devices)}
 
 

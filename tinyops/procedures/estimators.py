@@ -81,18 +81,20 @@ def win_rate(bank: Bank, found: dict[str, Estimate]) -> float | None:
 def _estimate(answered: _Answered, p_irt: float | None) -> Estimate:
     bank, scenario = answered.bank, answered.scenario
     fit, anchors = bank.fits[scenario], bank.anchor_set(scenario).positions
-    if scenario in bank.other_protocol:
-        return _from_sample(answered, "other_protocol")
     whole = len(answered.asked) == len(answered.scores)
-    # Every plan starts with the same few items, of which one or two may have gone unanswered.
-    opening = anchors[: max(1, min(10, fit.anchors // 7))] if fit.picks_by_answers else anchors
-    flags = [] if np.isnan(answered.scores[opening]).mean() < 0.25 else ["not_anchors"]
-    if scenario not in bank.staged:
-        return _from_sample(answered, *flags)
-    if _misaligned(answered):
-        return _from_sample(answered, "misaligned", *flags)
-    if whole or bank.asks_random_items(scenario):
-        return _from_sample(answered, *flags)
+    if scenario in bank.other_protocol:
+        # Items that were picked under the bank's own protocol, and then graded another way, are no random sample.
+        picked = bank.picks_items(scenario) and _covers(answered, _opening(bank, scenario))
+        if whole or not picked or _covers(answered, anchors):
+            return _from_sample(answered, "other_protocol")
+        flags = ["other_protocol"]
+    else:
+        opening = _opening(bank, scenario) if bank.picks_items(scenario) else anchors
+        flags = [] if _covers(answered, opening) else ["not_anchors"]
+        if scenario in bank.staged and _misaligned(answered):
+            return _from_sample(answered, "misaligned", *flags)
+        if whole or not bank.picks_items(scenario):
+            return _from_sample(answered, *flags)
 
     belief = bank.staged[scenario].believe(answered.scores)
     score, spread = belief.under(max(fit.caution, CAUTION_OFF_ANCHORS) if flags else fit.caution)
@@ -113,6 +115,17 @@ def _estimate(answered: _Answered, p_irt: float | None) -> Estimate:
         effective_sample_size=survey.effective_share(shares),
         subscenarios=_subscenarios(answered, belief, score),
     )
+
+
+def _opening(bank: Bank, scenario: str) -> np.ndarray:
+    """The items that every plan under the bank's own protocol starts with."""
+    fit, fixed = bank.fits[scenario], bank.anchor_sets[f"{scenario}/fixed/positions"]
+    return fixed[: max(1, min(10, fit.anchors // 7))] if fit.picks_by_answers else fixed
+
+
+def _covers(answered: _Answered, positions: np.ndarray) -> bool:
+    """A few may have gone unanswered."""
+    return bool(np.isnan(answered.scores[positions]).mean() < 0.25)
 
 
 def _from_sample(answered: _Answered, *flags: str) -> Estimate:

@@ -59,7 +59,8 @@ def measure_sampled(
         return [found.get(item, np.nan) for item in ids]
 
     while True:
-        result = measure(bank, ask, **options)
+        fewest = min(wanted[scenario] for scenario in sampled_scenarios(bank.protocols) or wanted)
+        result = measure(bank, ask, samples=fewest, **options)
         found = summarise(bank, {item: trials[item] for item in result.answers if item not in result.audit})
         wide = [
             scenario

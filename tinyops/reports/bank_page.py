@@ -43,7 +43,7 @@ def _section(bank: Bank, scenario: str, rows: Sequence[Mapping[str, Any]]) -> di
 
 
 def _question(bank: Bank, item_id: str) -> str:
-    fields = {} if bank.about.get("private") else bank.items[bank.column_of[item_id]].fields
+    fields = {} if bank.private else bank.items[bank.column_of[item_id]].fields
     return next((str(fields[name]) for name in QUESTION_FIELDS if fields.get(name)), "")
 
 

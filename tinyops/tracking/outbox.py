@@ -22,10 +22,10 @@ class Outbox:
         self._store = store
         self.folder = settings.state_dir / "outbox" / xxhash.xxh3_64_hexdigest(store.name.encode())
 
-    def put(self, record: Record, answers: Sequence[Answer]) -> None:
+    def put(self, record: Record, answers: Sequence[Answer], private: bool = False) -> None:
         (waiting := self.folder / record.run_id).mkdir(mode=0o700, parents=True, exist_ok=True)
         draft = Path(tempfile.mkdtemp(prefix=".", dir=waiting))
-        write_record(draft, record, answers)
+        write_record(draft, record, answers, private)
         draft.rename(waiting / f"{record.time}-{record.id}")
 
     def is_empty(self, run_id: str) -> bool:

@@ -3,8 +3,8 @@
 import json
 import secrets
 import time
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -45,9 +45,14 @@ class Record:
         return f"{self.series}/step-{self.step}/{self.kind}-{self.id}"
 
 
-def write_record(folder: Path, record: Record, answers: Sequence[Answer]) -> None:
+def write_record(folder: Path, record: Record, answers: Sequence[Answer], private: bool = False) -> None:
     (folder / RECORD).write_text(json.dumps({"tinyops_record_format": FORMAT} | asdict(record), indent=1))
-    pq.write_table(pa.Table.from_pylist([asdict(answer) for answer in answers]), folder / ANSWERS, compression="zstd")
+    write_answers(folder, answers, private)
+
+
+def write_answers(folder: Path, answers: Iterable[Answer], private: bool) -> None:
+    rows = [asdict(replace(answer, prompt="", output="") if private else answer) for answer in answers]
+    pq.write_table(pa.Table.from_pylist(rows), folder / ANSWERS, compression="zstd")
 
 
 def read_record(path: Path) -> Record:

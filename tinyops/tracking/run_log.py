@@ -17,7 +17,6 @@ from typing import Any, TypeVar
 
 from mlflow.artifacts import download_artifacts
 from mlflow.entities import Metric, RunTag
-from mlflow.exceptions import MlflowException
 
 from tinyops.errors import BankError
 from tinyops.records import Answer
@@ -60,9 +59,13 @@ class RunLog:
         """In order of step, superseded ones included."""
         return self._claims(self._parameters(), kind)
 
+    def current_claims(self, kind: str = "estimate") -> dict[int, Claim]:
+        """By step, in order."""
+        return {claim.step: claim for claim in self.claims(kind)}
+
     def records(self, kind: str = "estimate") -> list[Record]:
         """Each step's current record, in order of step."""
-        return [self.record(claim) for claim in {claim.step: claim for claim in self.claims(kind)}.values()]
+        return [self.record(claim) for claim in self.current_claims(kind).values()]
 
     def record(self, claim: Claim) -> Record:
         return self._download(f"{claim.path}/{RECORD}", read_record)
@@ -76,7 +79,7 @@ class RunLog:
         while True:
             parameters = self._parameters()
             if (pinned := parameters.get(key := f"{self.series}.bank")) is None:
-                self._try_to_set(key, record.bank)
+                self.store.set_once(self.run_id, key, json.dumps(record.bank))
                 continue
             self.check_bank(record.bank, json.loads(pinned))
             earlier = [claim for claim in self._claims(parameters, record.kind) if claim.step == record.step]
@@ -90,7 +93,7 @@ class RunLog:
                 uploaded = True
             claim = {"fingerprint": record.origin.fingerprint, "stamp": record.stamp, "time": record.time}
             key = f"{self.series}.{record.kind}.{record.step}.{len(earlier)}"
-            self._try_to_set(key, claim | {"path": record.artifact_path})
+            self.store.set_once(self.run_id, key, json.dumps(claim | {"path": record.artifact_path}))
 
     def finish_interrupted(self, kind: str = "estimate") -> list[Claim]:
         """Log the metrics of every claim that lacks them, and return all claims."""
@@ -136,14 +139,6 @@ class RunLog:
             client.log_batch(self.run_id, tags=[RunTag(*tag) for tag in changed], synchronous=True)
             for start in range(0, len(points), _METRICS_PER_CALL):
                 client.log_batch(self.run_id, points[start : start + _METRICS_PER_CALL], synchronous=True)
-
-    def _try_to_set(self, key: str, content: Mapping[str, Any]) -> None:
-        with self.store.calling("log a parameter"):
-            try:
-                self.store.client.log_param(self.run_id, key, json.dumps(content), synchronous=True)
-            except MlflowException:
-                if key not in self._parameters():  # else somebody was faster
-                    raise
 
     def _parameters(self) -> dict[str, str]:
         return dict(self.store.run(self.run_id).data.params)

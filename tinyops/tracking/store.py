@@ -65,6 +65,19 @@ class Store:
             if status >= 500 or status in (408, 429):
                 raise UnreachableError(f"{fault}: {first_line(error)}. Check the server or database.") from error
             raise TrackingError(f"{fault}: {first_line(error)}.") from error
+        except Exception as error:  # database drivers and artifact stores raise their own
+            raise TrackingError(
+                f"MLflow at {self.name} could not {action}: {first_line(error)}. Check the store, its driver and keys."
+            ) from error
+
+    def set_once(self, run_id: str, key: str, value: str) -> None:
+        """Set a run's parameter, unless somebody was faster. It is the only compare-and-set that MLflow has."""
+        with self.calling("log a parameter"):
+            try:
+                self.client.log_param(run_id, key, value, synchronous=True)
+            except MlflowException:
+                if key not in self.run(run_id).data.params:
+                    raise
 
     def run(self, run_id: str) -> Run:
         with self.calling(f"read the run {run_id}"):

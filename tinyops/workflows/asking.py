@@ -63,6 +63,10 @@ class AskableBank:
     def _prompters(self) -> dict[str, Prompter]:
         return {scenario: Prompter(protocol) for scenario, protocol in self.bank.protocols.items()}
 
+    def shares_protocols(self, identity: Mapping[str, Any]) -> bool:
+        """Whether a logged bank, perhaps a combined one, has all of this one's protocols."""
+        return set(self.identity["protocols"].split(", ")) <= set(identity["protocols"].split(", "))
+
     def would_ask(self, answer: Answer) -> bool:
         """Whether a stored answer is to one of these items, under the very same prompt and decoding."""
         return answer.item_id in self.bank.column_of and answer.prompt_digest == self.prompt_for(answer.item_id).digest

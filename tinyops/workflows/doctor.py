@@ -7,7 +7,7 @@ from pathlib import Path
 from tinyops.checkpoints.listing import list_saved
 from tinyops.checkpoints.remote import is_url
 from tinyops.cluster.placement import describe_cluster, nodes_without
-from tinyops.errors import CheckpointError, TinyopsError
+from tinyops.errors import CheckpointError, TinyopsError, first_line
 from tinyops.workflows.asking import BankChoice
 from tinyops.workflows.services import Services
 from tinyops.workflows.sources import find_source
@@ -37,6 +37,8 @@ def _check(name: str, look: Callable[[], str]) -> Check:
         return Check(name, True, look())
     except TinyopsError as error:
         return Check(name, False, str(error))
+    except Exception as error:  # such as a bucket's client without keys
+        return Check(name, False, first_line(error))
 
 
 def _store(services: Services) -> str:

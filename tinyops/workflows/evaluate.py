@@ -1,12 +1,14 @@
 """Evaluating checkpoints on Ray, and logging their scores to MLflow."""
 
+import re
 import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Any
 
+from tinyops.checkpoints.checkpoint import step_in_name
 from tinyops.checkpoints.locate import Source
 from tinyops.errors import InputError, TinyopsError, UnreachableError
 from tinyops.protocols.catalog import ProtocolRefs
@@ -86,7 +88,7 @@ def evaluate_all(
 class _Places:
     """The run and step of each checkpoint.
 
-    With no run given, checkpoints with steps from one folder share a new run, and any other has one to itself.
+    With no run given, checkpoints whose names differ only in their step share a new run.
     """
 
     def __init__(self, services: Services, sources: Sequence[Source], run_id: str | None, step: int | None) -> None:
@@ -104,10 +106,12 @@ class _Places:
         step = origin.step if self._step is None else self._step
         if self._run_id:
             return self._run_id, self._known(origin.checkpoint, step)
-        name = origin.checkpoint if origin.step is None else origin.checkpoint.rpartition("/")[0] or origin.checkpoint
+        name = origin.checkpoint
+        if step_in_name(name) is not None:
+            name = re.sub(r"\d+(?=\D*$)", "*", name)
         with self._lock:
             if name not in self._new_runs:
-                self._new_runs[name] = self._store.new_run(PurePath(name).name if name.startswith("/") else name)
+                self._new_runs[name] = self._store.new_run("/".join(name.split("/")[-2:]))
         return self._new_runs[name], step or 0
 
     @staticmethod

@@ -94,7 +94,7 @@ def gate(
     gating = Gating(verdict, origins, askable.identity, policy, attempt.run_id, earlier)
     candidacy.record(attempt.run_id, verdict, gating.to_dict(), gating.summary)
     for role, given in answers.items():
-        store_answers(services.store, attempt.run_id, role, given.values(), bool(bank.about.get("private")))
+        store_answers(services.store, attempt.run_id, role, given.values(), bank.private)
     if promote and verdict.outcome == "pass":
         candidacy.promote()
     return gating

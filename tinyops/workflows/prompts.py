@@ -101,7 +101,7 @@ class Field:
             flags = {name: raised_flags(*diagnose(given.values(), ()).values()) for name, given in answers.items()}
             done.append(Comparison(**vars(found), origin=origin, run_id=self._log.run_id, flags=flags))
             self._log.add(found, step, origin.checkpoint)
-            private = bool(self._base.bank.about.get("private"))
+            private = self._base.bank.private
             for name, child in self._log.children.items():
                 store_answers(self._services.store, child, f"checkpoint-{step}", answers[name].values(), private)
             chart = template_chart({one.origin.checkpoint: one for one in done})

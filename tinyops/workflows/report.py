@@ -57,7 +57,7 @@ def report_bank(services: Services, ref: BankRef, out: Path | None = None) -> di
 
 def _scored(run_log: "RunLog") -> list[Scored]:
     """A full evaluation counts only while its weights are still the step's."""
-    claims = {claim.step: claim for claim in run_log.claims()}
+    claims = run_log.current_claims()
     weights = {(claim.step, claim.fingerprint) for claim in claims.values()}
     full_claims = [claim for claim in run_log.claims("full") if (claim.step, claim.fingerprint) in weights]
     with ThreadPoolExecutor(_DOWNLOADS_AT_ONCE) as threads:

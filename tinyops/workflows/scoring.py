@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import PurePath
 from time import perf_counter
@@ -134,12 +134,10 @@ class Scoring:
         answers: Sequence[Answer],
         seconds: dict[str, float] | None = None,
     ) -> None:
-        if self.askable.bank.about.get("private"):
-            answers = [replace(answer, prompt="", output="") for answer in answers]
         metrics = metrics | {count_metric(kind): len(answers)}
         series, identity = self.services.settings.series, self.askable.identity
         record = Record(run_id, series, kind, step, origin, identity, result.to_dict(), metrics, stamp, seconds or {})
-        self.services.outbox.put(record, answers)
+        self.services.outbox.put(record, answers, self.askable.bank.private)
 
     def _most_answers(self) -> int:
         bank, sampled = self.askable.bank, sampled_scenarios(self.askable.bank.protocols)

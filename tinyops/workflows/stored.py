@@ -24,7 +24,7 @@ def full_responses(services: Services, refs: Sequence[str], askable: AskableBank
     for run_id in dict.fromkeys(run_id for ref in refs for run_id in _run_ids(services, ref)):
         run_log = services.run_log(run_id)
         for record in run_log.records("full"):
-            same = record.bank["protocols"] == askable.identity["protocols"] and {
+            same = askable.shares_protocols(record.bank) and {
                 answer.item_id for answer in filter(askable.would_ask, run_log.answers(record))
             }
             if same:

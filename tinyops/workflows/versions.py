@@ -42,7 +42,7 @@ def rescore(services: Services, run_id: str, choice: BankChoice, source: str) ->
     if not (records := stored.records()):
         raise InputError(f"The run {run_id} has no evaluations in the series {source!r}. Check --from-series.")
     askable = choice.open(services)
-    if askable.identity["protocols"] != records[0].bank["protocols"]:
+    if not askable.shares_protocols(records[0].bank):
         raise BankError(
             f"The run was answered under {records[0].bank['protocols']}, and this bank asks by "
             f"{askable.identity['protocols']}. Ask the checkpoints again with `tinyops watch --once --series NAME`."

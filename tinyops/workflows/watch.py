@@ -47,7 +47,7 @@ class Watcher:
         self._name = without_logins(self._folder)
         file_system(self._folder)
         askable = None if run_id else choice.open(services)  # so that a wrong bank leaves no empty run
-        key = xxhash.xxh3_64_hexdigest(self._name.encode())
+        key = xxhash.xxh3_64_hexdigest((owner or self._name).encode())
         self.run_id = run_id or services.store.run_for("tinyops.watched", key, PurePosixPath(self._name).name)
         self._log = services.run_log(self.run_id)
         if askable is None or self._log.pinned_bank():
@@ -73,7 +73,7 @@ class Watcher:
                 outcomes: list[Evaluation | Gap] = [*self._backlog.look(last_call)]
                 for job in [job for job in running if job.done()]:
                     outcomes += self._conclude(running.pop(job), job, last_call)
-                while len(running) < max(1, len(running) and pool.capacity):
+                while not running or len(running) < pool.capacity:
                     if not (saved := self._backlog.newest({busy.step for busy in running.values()})):
                         break
                     running[threads.submit(self._score, saved)] = saved
