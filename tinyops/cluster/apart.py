@@ -26,7 +26,7 @@ def run_as_task(work: Callable[..., Value], *arguments: Any) -> Value:
     """It reserves nothing, so workers that fill the cluster cannot keep it waiting."""
     task = ray.remote(num_cpus=0, max_calls=1, max_retries=0, runtime_env={"env_vars": NO_TELEMETRY})(work)
     try:
-        return ray.get(task.remote(*arguments))  # type: ignore[no-any-return]
+        return ray.get(task.remote(*arguments))
     except RayError as error:
         cause = error.cause if isinstance(error, RayTaskError) else error
         if isinstance(cause, TinyopsError):

@@ -67,7 +67,7 @@ def fresh_anchors(bank: Bank, leaked: Collection[str]) -> Bank:
     for scenario in scenarios:
         if np.sum(~version.retired[bank.columns[scenario]]) < bank.fits[scenario].anchors:
             raise BankError(f"Too few items of {scenario!r} are left for fresh anchors. Add items, and fit a new bank.")
-    calibration = bank.irt and Calibration(bank.irt, dict.fromkeys(bank.scenarios, 0.0))
+    calibration = Calibration(bank.irt, dict.fromkeys(bank.scenarios, 0.0)) if bank.irt else None
     version = with_anchors(version, bank.anchors, expected_references(bank), calibration)
     return _child_of(bank, replace(version, fits=bank.fits), {"better": False, "retired": len(retired)})
 
@@ -85,7 +85,7 @@ def _child_of(parent: Bank, version: Bank, verdict: dict[str, Any]) -> Bank:
 
 
 def _read_new(bank: Bank, responses: Source | Sequence[Source]) -> Reference:
-    sources = list(responses) if isinstance(responses, list | tuple) else [responses]
+    sources = [responses] if isinstance(responses, Source) else responses
     table = read_responses(*sources, items=bank.items, metric=bank.about.get("metric"))
     table = table[~table.model.isin(bank.models)].sort_values("model").reset_index(drop=True)
     scores = table.reindex(columns=list(bank.column_of)).to_numpy(dtype=np.float32)
