@@ -17,6 +17,7 @@ from tinyops.tracking.alerts import read_alerts
 from tinyops.tracking.lease import Lease
 from tinyops.workflows.asking import BankChoice
 from tinyops.workflows.banks import register_bank
+from tinyops.workflows.drift import Monitor
 from tinyops.workflows.scoring import Scoring
 from tinyops.workflows.services import Services
 from tinyops.workflows.watch import Watcher
@@ -116,3 +117,10 @@ def test_a_watcher_refits_a_folder_bank_from_checkpoints_that_were_deleted(make_
     list(Watcher(services, folder, BankChoice(ref), run_id).watch(lambda: True))
     assert [one.state for one in read_alerts(services.run_log(run_id))] == ["refitted"]
     assert not (folder / FOLDER).exists()
+
+    # A new run on the stale folder is not told that all is well.
+    log_results(services, later := services.store.new_run("later"), ref, biased, [1, 2, 3])
+    Monitor(services, bank, services.run_log(later)).check()
+    list(Watcher(services, tmp_path / "empty", BankChoice(ref), later).watch(lambda: True))
+    (episode,) = read_alerts(services.run_log(later))
+    assert (episode.state, f"Use --bank {name}@current" in episode.note) == ("open", True)

@@ -8,7 +8,6 @@ import time
 from collections.abc import Iterator
 
 import xxhash
-from mlflow.exceptions import MlflowException
 
 from tinyops.errors import TinyopsError
 from tinyops.settings import Settings
@@ -62,12 +61,7 @@ class Lease:
             if time.time() < news["time"] + ({"running": SECONDS, "interrupted": 0} | rests)[news["state"]]:
                 return False
         key, claim = f"turn.{self._number}", json.dumps(_news("running") | {"holder": secrets.token_hex(8)})
-        with self._store.calling("log a parameter"):
-            try:
-                self._store.client.log_param(self._run_id, key, claim, synchronous=True)
-            except MlflowException:
-                if key not in self._store.run(self._run_id).data.params:  # else somebody was faster
-                    raise
+        self._store.set_once(self._run_id, key, claim)
         return bool(self._store.run(self._run_id).data.params[key] == claim)
 
     def _beat(self, ending: threading.Event) -> None:

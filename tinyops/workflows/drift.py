@@ -29,11 +29,6 @@ class Checked:
     episodes: Sequence[Episode]
 
 
-def current_claims(run_log: RunLog) -> dict[int, Claim]:
-    """By step, in order."""
-    return {claim.step: claim for claim in run_log.claims()}
-
-
 class Monitor:
     """Keeps one run's alerts up to date. It reads each evaluation once."""
 
@@ -45,7 +40,7 @@ class Monitor:
 
     def check(self, pooled: Sequence[tuple[RunLog, Claim]] = ()) -> Checked:
         """Of the run's own evaluations, or of `pooled` ones, which are numbered in place of steps."""
-        own = {} if pooled else {step: (self._log, claim) for step, claim in current_claims(self._log).items()}
+        own = {} if pooled else {step: (self._log, claim) for step, claim in self._log.current_claims().items()}
         by_step = dict(enumerate(pooled, 1)) | own
         signals = [self._read(*pair) for pair in by_step.values()]
         drift, steps = judge_signals(self._bank, signals, self._settings.drift_tolerance), list(by_step)
@@ -124,7 +119,7 @@ def check_runs(services: Services, ref: str, run_ids: Sequence[str] = ()) -> tup
     if run_ids and (pinned := services.run_log(run_ids[0]).pinned_bank()):
         ref = str(as_pinned(ref, pinned["ref"]))
     bank, ref = resolve_bank(services, ref)
-    claims = {run_log: current_claims(run_log) for run_log in runs_of(services, bank, ref, run_ids)}
+    claims = {run_log: run_log.current_claims() for run_log in runs_of(services, bank, ref, run_ids)}
     if not any(claims.values()):
         raise TrackingError(
             f"MLflow at {services.store.name} has no evaluations with {ref}. "

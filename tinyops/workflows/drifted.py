@@ -21,7 +21,6 @@ from tinyops.settings import Settings
 from tinyops.tracking.record import Record
 from tinyops.tracking.run_log import RunLog
 from tinyops.workflows.asking import AskableBank
-from tinyops.workflows.drift import current_claims
 from tinyops.workflows.evaluation import full_metrics
 from tinyops.workflows.scoring import Scoring
 from tinyops.workflows.services import Services
@@ -95,7 +94,7 @@ def _available(
     services: Services, bank: Bank, run_log: RunLog, first: int, known: set[str]
 ) -> Iterator[tuple[Record, Source]]:
     """Newest first. Retention deletes the oldest, so the search does not go far back."""
-    claims = [claim for claim in current_claims(run_log).values() if claim.step >= first]
+    claims = [claim for claim in run_log.current_claims().values() if claim.step >= first]
     for claim in claims[::-1][: 2 * MOST_CHECKPOINTS]:
         if claim.fingerprint in known or not _is_new(bank, record := run_log.record(claim)):
             continue

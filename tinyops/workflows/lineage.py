@@ -34,6 +34,7 @@ class Lineage:
         if "combines" in self.bank.about:
             raise BankError(f"{ref} is several banks, and each has its own versions. Refit them one at a time.")
         path = Path(self.ref)
+        self.is_registered = len(path.parts) == 2 and not path.is_absolute()
         own = re.sub(r"[^\w.-]+", "-", path.name if path.is_absolute() else path.parts[0]).strip(".-") or "bank"
         digests = {version.tags.get(DIGEST_TAG) for version in self.registry.versions(own)}
         self.name = name or (own if not digests or self.bank.digest in digests else f"{own}-{self.bank.digest}")

@@ -14,7 +14,7 @@ from tinyops.tracking.alerts import Episode, read_alerts, write_alert
 from tinyops.tracking.lease import Lease
 from tinyops.tracking.run_log import RunLog
 from tinyops.workflows.asking import AskableBank, BankChoice
-from tinyops.workflows.drift import Monitor, current_claims, pooled_log, runs_of
+from tinyops.workflows.drift import Monitor, pooled_log, runs_of
 from tinyops.workflows.drifted import choose_models, kept_for_refit, responses_of
 from tinyops.workflows.lineage import Lineage, Version
 from tinyops.workflows.services import Services
@@ -44,7 +44,9 @@ class Refit:
     def from_runs(self, asked_for: Sequence[RunLog], fit: Callable[[pd.DataFrame], Version]) -> Outcome:
         """From these runs' checkpoints, and from those of other runs that drift. Their alerts say what came of it."""
         if successor := self.promote and self.lineage.successor():
-            return self._noted(asked_for, Outcome(f"{successor} is current already.", promoted=True))
+            # New runs find the successor by themselves only if they name a bank in the registry.
+            message = f"{successor} is current already. Use --bank {self.lineage.name}@current for new runs."
+            return self._noted(asked_for, Outcome(message, promoted=self.lineage.is_registered))
         logs = {one.run_id: one for one in (*runs_of(self.services, self.lineage.bank, self.lineage.ref), *asked_for)}
         alerts = {run_log: self.open_alerts(run_log) for run_log in logs.values()}
         leaking = [run_log for run_log, own in alerts.items() if any(one.cause == "leak" for one in own)]
@@ -90,7 +92,8 @@ class Refit:
                 )
             lineage.registry.promote(name, version.number)
         found = describe_refit(version.bank.about["refit"])
-        outcome = Outcome(f"{name}/{version.number} is now {name}@current, for new runs: {found}", version, True)
+        message = f"{name}/{version.number} is now {name}@current: {found} Use --bank {name}@current for new runs."
+        outcome = Outcome(message, version, promoted=True)
         logs = [*runs_of(self.services, lineage.bank, lineage.ref), pooled_log(self.services, lineage.bank)]
         return self._noted(logs, outcome)
 
@@ -111,7 +114,7 @@ class Refit:
         for run_log in logs:
             for episode in (one for one in self.open_alerts(run_log) if one.cause == "leak"):
                 own = {bank.items[column].item_id for column in bank.columns[episode.scenario]}
-                claims = [claim for claim in current_claims(run_log).values() if claim.step >= episode.since]
+                claims = [claim for claim in run_log.current_claims().values() if claim.step >= episode.since]
                 for result in (run_log.record(claim).result for claim in claims[-3:]):
                     leaked |= own.intersection(result["answers"]).difference(result["audit"])
         return leaked
@@ -119,7 +122,7 @@ class Refit:
     def _noted(self, logs: Sequence[RunLog], outcome: Outcome) -> Outcome:
         """A leak stays open, as no other version mends that run's scores."""
         for run_log in logs:
-            claims = list(current_claims(run_log).values())
+            claims = list(run_log.current_claims().values())
             for episode in self.open_alerts(run_log):
                 step = claims[-1].step if claims else episode.step
                 state = "refitted" if outcome.promoted and episode.cause != "leak" else "open"
@@ -153,11 +156,19 @@ def refit_by_hand(
     drifting = [] if run_ids else [run_log for run_log in logs if refit.open_alerts(run_log)]
     outcome = refit.from_runs(drifting or logs, lineage.fit_here)
     for run_log in drifting or logs:
-        for claim in run_log.claims()[-1:]:
-            kept = kept_for_refit(
-                Path(run_log.record(claim).origin.checkpoint).parent, run_log.run_id, services.settings
-            )
-            for saved in kept.held():
-                kept.release(saved)
-            kept.tidy()
+        if not awaits_refit(run_log):  # as it does for another of its combined banks
+            _release_kept(services, run_log)
     return outcome
+
+
+def awaits_refit(run_log: RunLog) -> bool:
+    """Whether the run has an alert that no refit has dealt with, for which its checkpoints stay kept."""
+    return any(one.is_open and one.tried_until < 0 for one in read_alerts(run_log))
+
+
+def _release_kept(services: Services, run_log: RunLog) -> None:
+    for claim in run_log.claims()[-1:]:
+        kept = kept_for_refit(Path(run_log.record(claim).origin.checkpoint).parent, run_log.run_id, services.settings)
+        for saved in kept.held():
+            kept.release(saved)
+        kept.tidy()

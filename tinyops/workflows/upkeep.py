@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from tinyops.checkpoints.listing import Saved
@@ -17,7 +18,7 @@ from tinyops.workflows.asking import AskableBank
 from tinyops.workflows.drift import Checked, Monitor
 from tinyops.workflows.drifted import MOST_CHECKPOINTS, kept_for_refit
 from tinyops.workflows.lineage import Lineage
-from tinyops.workflows.refit import Refit
+from tinyops.workflows.refit import Refit, awaits_refit
 from tinyops.workflows.services import Services
 
 
@@ -65,22 +66,16 @@ class Upkeep:
         # While the watcher catches up, more checkpoints are on their way.
         due = self._due(checked, MOST_CHECKPOINTS if self.turns.scorers else FEWEST_NEW)
         if due and not self._is_refitting:
-            self._refitting = threading.Thread(
-                target=self._safely, args=["refit", lambda: self._refit(due)], daemon=True
-            )
+            self._refitting = threading.Thread(target=self._refit, args=[due], daemon=True)
             self._refitting.start()
 
     def _check_last(self) -> None:
-        """Checkpoints stay kept only for an alert that no refit has dealt with."""
         if self._refitting:
             self._refitting.join()
-        waiting = []
-        if any(episode.is_open for episode in read_alerts(self._log)):
-            checked = self._monitor.check()
-            if due := self._due(checked, FEWEST_NEW):
-                self._safely("refit", lambda: self._refit(due))
-            waiting = [one for one in read_alerts(self._log) if one.is_open and one.tried_until < 0]
-        if not waiting:
+        is_open = any(episode.is_open for episode in read_alerts(self._log))
+        if is_open and (due := self._due(self._monitor.check(), FEWEST_NEW)):
+            self._refit(due)
+        if not (is_open and awaits_refit(self._log)):
             self._keep_newest(0)
 
     def _due(self, checked: Checked, fewest: int) -> set[str]:
@@ -94,14 +89,15 @@ class Upkeep:
         }
 
     def _refit(self, scenarios: set[str]) -> None:
-        ref, settings = self._askable.ref, self._services.settings
+        ref = self._askable.ref
         for part in ref.split("+") if "combines" in self._askable.bank.about else [ref]:
-            lineage = Lineage(self._services, part)
-            if scenarios.intersection(lineage.bank.scenarios):
-                refit = Refit(
-                    self._services, lineage, lambda: self._askable, self.turns, settings.refit_cool_down_seconds
-                )
-                log.info("%s", refit.from_runs([self._log], lineage.fit_on_ray).message)
+            self._safely("refit", partial(self._refit_part, part, scenarios))
+
+    def _refit_part(self, ref: str, scenarios: set[str]) -> None:
+        lineage, cool_down = Lineage(self._services, ref), self._services.settings.refit_cool_down_seconds
+        if scenarios.intersection(lineage.bank.scenarios):
+            refit = Refit(self._services, lineage, lambda: self._askable, self.turns, cool_down)
+            log.info("%s", refit.from_runs([self._log], lineage.fit_on_ray).message)
 
     def _keep_newest(self, count: int, among: Collection[int] | None = None) -> None:
         if self._kept and not self._is_refitting:
