@@ -34,7 +34,7 @@ def test_from_a_spreadsheet_to_cheap_scores(cli, warm_pool, tmp_path, monkeypatc
         assert outcome.exit_code == 0, outcome.stderr
         said.append(outcome.stdout)
     assert "fitted on 5 models" in said[2]
-    assert "random items" in said[2]
+    assert "capitals: all 6 items are asked" in said[2]
     assert re.findall(r"^ +(\d) ", said[3], re.MULTILINE) == list("12345")
 
 

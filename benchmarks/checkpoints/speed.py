@@ -44,8 +44,8 @@ CASES = {
     "arc-0": Case("arc", 0, checkpoints=3, peer_items=100, peer_batch=16),
     "gsm8k-5": Case("gsm8k", 5, checkpoints=1, peer_items=25, peer_batch=25),
 }
-WARM_UP = 2
-"""The first checkpoint starts the engine, and the second has its swap of weights checked."""
+WARM_UP = 2 if "vllm" in sys.argv else 1
+"""The first checkpoint starts the engine, and under vLLM the second has its swap of weights checked."""
 TINYOPS = [sys.executable, "-m", "tinyops"]
 
 
@@ -120,9 +120,10 @@ def main(engine: str, dtype: str, *names: str) -> None:
             per_item = (peer(engine, dtype, case, part, scratch / f"{name}-task") - start_up) / len(part)
             theirs, ours = start_up + per_item * len(asked), statistics.mean(waits[WARM_UP:])
             bank = bank_folder(case.matrix, case.shots)
+            warming = " and ".join(f"{wait:.0f}" for wait in waits[:WARM_UP])
             print(
-                f"{name}: {len(asked)} items; tinyops {ours:.2f} s warm (the first two {waits[0]:.1f} and "
-                f"{waits[1]:.1f} s), {1 - sum(working[WARM_UP:]) / sum(waits[WARM_UP:]):.1%} of it outside loading and "
+                f"{name}: {len(asked)} items; tinyops {ours:.2f} s warm (before that {warming} s), "
+                f"{1 - sum(working[WARM_UP:]) / sum(waits[WARM_UP:]):.1%} of it outside loading and "
                 f"the model; lm_eval {theirs:.0f} s from {len(part)} items, {theirs / ours:.1f} times as long; "
                 f"whole benchmark {start_up + per_item * len(tinyops.load_bank(bank).items):.0f} s",
                 flush=True,

@@ -125,7 +125,7 @@ def test_a_rule_that_failed_is_not_passed_by_luck(services, registry):
     unlucky = replace(first.verdict, checks=(replace(first.verdict.checks[0], outcome="fail"),))
     Candidacy(services.store, uri, "champion").record(first.run_id, unlucky, unlucky.to_dict(), "")
     assert gate(services, uri, BankChoice(BANK), FLOOR | {"batch": 9}).verdict.outcome == "inconclusive"
-    assert gate(services, uri, BankChoice(BANK), FLOOR | {"batch": 1000}).verdict.outcome == "pass"
+    assert gate(services, uri, BankChoice(BANK), FLOOR | {"batch": 1000, "budget": 1000}).verdict.outcome == "pass"
 
 
 def test_outputs_that_hit_the_token_limit_settle_nothing(services, registry, tiny_bank):
