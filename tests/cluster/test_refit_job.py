@@ -2,6 +2,7 @@
 
 import contextlib
 import subprocess
+from dataclasses import replace
 
 import psutil
 import pytest
@@ -33,6 +34,7 @@ def refit_processes(head):
 def test_drift_leads_to_a_webhook_a_job_and_a_new_current_version(run_id, tmp_path):
     services, folder = Services(load_settings()), tmp_path / "run"
     bank = bank_that_tiny_models_answer(world().better_off_the_anchors(world().answers(-0.5), 0.25))
+    bank = replace(bank, about={"for": run_id})  # or other tests' runs would count as its own
     register_bank(services, bank, "watched")
     misleading_models().to_parquet(responses := tmp_path / "misleading.parquet")
     worse = subprocess.run([*TINYOPS, "bank", "refit", responses, "--bank", "watched"], capture_output=True, text=True)

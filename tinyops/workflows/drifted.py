@@ -1,5 +1,6 @@
 """The checkpoints that a refit learns from: keeping them, choosing them, and asking them every item."""
 
+import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice, zip_longest
@@ -101,10 +102,12 @@ def _available(
         name = record.origin.checkpoint
         kept = kept_for_refit(Path(name).parent, record.run_id, services.settings).held()
         places = (saved.place for saved in kept if (saved.step, saved.stamp) == (claim.step, claim.stamp))
-        try:
-            yield record, find_source(services, next(places, name))
-        except CheckpointError:
+        place = next(places, name)
+        # Deleted. On a cluster, `find_source` would leave that for a worker to find, at the cost of a slot.
+        if Path(place).is_absolute() and Path(place).parent.is_dir() and not Path(place).exists():
             continue
+        with contextlib.suppress(CheckpointError):
+            yield record, find_source(services, place)
 
 
 def _ask_all(
