@@ -1,4 +1,4 @@
-"""Errors of estimates in the cases that the yardstick leaves out. docs/accuracy.md explains each.
+"""Errors of estimates in the cases that the yardstick leaves out. docs/figures.md explains each.
 
 python benchmarks/estimates/accuracy.py small_40|small_60|specialists|adaptive|unseen|curves
 """

@@ -83,7 +83,7 @@ class Answerer:
         encoded = self._encoder.encode(prompts, seed, trial)
         keys = [[cache_key(scope, request) for request in item.requests] for item in encoded]
         replies = self._cache.get([key for item_keys in keys for key in item_keys])
-        missing: dict[bytes, Request] = {
+        missing = {
             key: request
             for item, item_keys in zip(encoded, keys, strict=True)
             for key, request in zip(item_keys, item.requests, strict=True)

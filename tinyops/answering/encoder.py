@@ -26,7 +26,7 @@ _QUESTION_MARKER = "\x00"
 class Encoded:
     prompt: Prompt
     text: str
-    requests: tuple[ScoreRequest, ...] | tuple[WriteRequest]
+    requests: tuple[ScoreRequest | WriteRequest, ...]
     truncated: bool
 
 

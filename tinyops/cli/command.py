@@ -21,6 +21,7 @@ RESULT_MARK = "result| "
 _LIBRARY_MANNERS = {
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",  # its default waits four minutes for a server that is down
     "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "1",
+    "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",  # it prints a stack trace on a plain SIGTERM
     "MLFLOW_LOGGING_LEVEL": "ERROR",
 }
 

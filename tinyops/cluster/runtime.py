@@ -53,7 +53,7 @@ def connect(settings: Settings) -> None:
             else:
                 _start_private()
                 _started_here = True
-        except (ConnectionError, RuntimeError, ValueError, OSError, ray.exceptions.RayError) as error:
+        except Exception as error:  # a start that times out raises no narrower kind
             place = f"reach Ray at {address}" if address else "start Ray"
             raise ClusterError(f"Cannot {place}: {first_line(error)}. Check it with `tinyops doctor`.") from error
 
