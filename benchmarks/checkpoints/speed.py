@@ -101,6 +101,8 @@ def peer(engine: str, dtype: str, case: Case, item_ids: list[str], folder: Path)
         task,
     ]
     environment = os.environ | {"VLLM_HOST_IP": "127.0.0.1", "VLLM_ENABLE_V1_MULTIPROCESSING": "0"}
+    if case.matrix == "gsm8k":  # an exported task leaves the grading of text to tinyops
+        command += ["--log_samples", "--output_path", folder / "answers"]
     return timed(command + ["--device", "cpu"] * on_cpu, env=environment | (CPU_ENVIRONMENT if on_cpu else {}))
 
 

@@ -5,20 +5,19 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import xxhash
-from cachetools import LRUCache
 from transformers import AutoConfig, AutoTokenizer
 
 from tinyops.answering.chat import chat_text
+from tinyops.answering.tokenising import Tokenising
 from tinyops.checkpoints.checkpoint import Checkpoint
 from tinyops.checkpoints.files import read_json
 from tinyops.engines.engine import ScoreRequest, Tokens, WriteRequest, common_length
-from tinyops.errors import CheckpointError, InputError
+from tinyops.errors import InputError
 from tinyops.protocols.generation import Generation
 from tinyops.protocols.prompts import Prompt
 from tinyops.protocols.thinking import USUAL_TAGS, left_open
 from tinyops.settings import Settings
 
-REMEMBERED_TOKENS = 4_000_000
 _QUESTION_MARKER = "\x00"
 
 
@@ -39,9 +38,8 @@ class Encoder:
         self.tokenizer = AutoTokenizer.from_pretrained(checkpoint.tokenizer, **options)
         config = AutoConfig.from_pretrained(checkpoint.model.folder, **options).get_text_config()
         self.context_length = min(getattr(config, "max_position_embeddings", None) or 2**31, settings.max_length)
-        self._vocabulary_size = config.vocab_size
+        self.tokens = Tokenising(self.tokenizer, config.vocab_size)
         self._end_tokens = _as_tokens(self.tokenizer.eos_token_id, getattr(config, "eos_token_id", None), self.key[-1])
-        self._known: LRUCache[str, Tokens] = LRUCache(REMEMBERED_TOKENS, lambda tokens: min(len(tokens), 10**6) + 20)
 
     @staticmethod
     def key_for(checkpoint: Checkpoint) -> tuple[str, str, Tokens]:
@@ -52,17 +50,13 @@ class Encoder:
 
     def encode(self, prompts: Sequence[Prompt], seed: int = 0, trial: int = 0) -> list[Encoded]:
         pairs = [self._pairs(prompt) for prompt in prompts]
-        self._tokenise([text for item in pairs for context, rest in item for text in (context, context + rest)])
+        self.tokens.prepare(pair for item in pairs for pair in item)
         return [
             self._for_writing(prompt, prompt.protocol.scoring, item[0][0], seed, trial)
             if isinstance(prompt.protocol.scoring, Generation)
             else self._for_scoring(prompt, item)
             for prompt, item in zip(prompts, pairs, strict=True)
         ]
-
-    def tokens(self, text: str) -> Tokens:
-        self._tokenise([text])
-        return self._known[text]
 
     def _pairs(self, prompt: Prompt) -> list[tuple[str, str]]:
         """The context and continuation of each option. Generation has one context, and nothing after it."""
@@ -81,7 +75,7 @@ class Encoder:
     def _for_scoring(self, prompt: Prompt, pairs: list[tuple[str, str]]) -> Encoded:
         requests, truncated = [], False
         for context_text, continuation_text in pairs:
-            context, whole = self.tokens(context_text), self.tokens(context_text + continuation_text)
+            context, whole = self.tokens(context_text), self.tokens.joined(context_text, continuation_text)
             if len(whole) <= len(context):  # one token spans the boundary and swallows the continuation
                 context = whole[: common_length(context, whole)]
             continuation = whole[len(context) :]
@@ -148,14 +142,6 @@ class Encoder:
     @cached_property
     def _own_markup(self) -> str:
         return " ".join([str(self.tokenizer.chat_template), *self.tokenizer.get_added_vocab()])
-
-    def _tokenise(self, texts: Sequence[str]) -> None:
-        if new := list(dict.fromkeys(text for text in texts if text not in self._known)):
-            batch = self.tokenizer(new, add_special_tokens=False, return_attention_mask=False, verbose=False)
-            for text, tokens in zip(new, batch["input_ids"], strict=True):
-                if max(tokens, default=0) >= self._vocabulary_size:
-                    raise CheckpointError("The tokenizer has tokens that the model lacks. Give the model's own.")
-                self._known[text] = tuple(tokens)
 
 
 def _as_tokens(*entries: int | Sequence[int] | None) -> Tokens:

@@ -63,6 +63,8 @@ class Engine(Protocol):
 
 def common_length(first: Sequence[int], second: Sequence[int]) -> int:
     """How many tokens the two start with in common."""
+    if first == second[: len(first)]:  # the usual case, which needs no loop
+        return len(first)
     pairs = enumerate(zip(first, second, strict=False))
     return next((index for index, (a, b) in pairs if a != b), min(len(first), len(second)))
 

@@ -1,0 +1,46 @@
+"""Texts as token ids, with as little tokenising as gives the same ids."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from cachetools import LRUCache
+
+from tinyops.engines.engine import Tokens, common_length
+from tinyops.errors import CheckpointError
+
+REMEMBERED_TOKENS = 4_000_000
+_TAIL_CHARACTERS = 120
+_AGREEING_TOKENS = 8
+
+
+class Tokenising:
+    def __init__(self, tokenizer: Any, vocabulary_size: int) -> None:
+        self._tokenizer, self._vocabulary_size = tokenizer, vocabulary_size
+        self._known: LRUCache[str, Tokens] = LRUCache(REMEMBERED_TOKENS, lambda tokens: min(len(tokens), 10**6) + 20)
+
+    def __call__(self, text: str) -> Tokens:
+        self._learn([text])
+        return self._known[text]
+
+    def prepare(self, pairs: Iterable[tuple[str, str]]) -> None:
+        """Tokenise, in one batch, what `joined` will need for these contexts and continuations."""
+        tails = ((context, context[-_TAIL_CHARACTERS:], rest) for context, rest in pairs)
+        self._learn([text for context, tail, rest in tails for text in (context, tail, tail + rest)])
+
+    def joined(self, context: str, continuation: str) -> Tokens:
+        """The tokens of the two as one text. A continuation changes only the last of a long context's."""
+        tail = context[-_TAIL_CHARACTERS:]
+        before, alone, continued = self(context), self(tail), self(tail + continuation)
+        kept = common_length(alone, continued)
+        changed = len(alone) - kept
+        if kept >= _AGREEING_TOKENS and before[-changed - _AGREEING_TOKENS :] == alone[kept - _AGREEING_TOKENS :]:
+            return before[: len(before) - changed] + continued[kept:]
+        return self(context + continuation)
+
+    def _learn(self, texts: Sequence[str]) -> None:
+        if new := list(dict.fromkeys(text for text in texts if text not in self._known)):
+            batch = self._tokenizer(new, add_special_tokens=False, return_attention_mask=False, verbose=False)
+            for text, tokens in zip(new, batch["input_ids"], strict=True):
+                if max(tokens, default=0) >= self._vocabulary_size:
+                    raise CheckpointError("The tokenizer has tokens that the model lacks. Give the model's own.")
+                self._known[text] = tuple(tokens)
