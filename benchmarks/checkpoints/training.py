@@ -63,7 +63,7 @@ with tempfile.TemporaryDirectory() as scratch:
             disable_tqdm=True,
         ),
         train_dataset=[{"input_ids": ids, "labels": ids} for ids in torch.arange(400).reshape(-1, 8)],
-        processing_class=AutoTokenizer.from_pretrained(MODEL),
+        processing_class=AutoTokenizer.from_pretrained(MODEL, pad_token="<|endoftext|>"),
         callbacks=[Timed(f"{scratch}/bank", run_id=log.run_id, devices="cpu", **settings)],
     ).train()
     table = pd.DataFrame(rows).set_index("step")

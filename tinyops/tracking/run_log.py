@@ -10,18 +10,20 @@ import math
 import re
 import tempfile
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from mlflow.artifacts import download_artifacts
 from mlflow.entities import Metric, RunTag
+from mlflow.exceptions import MlflowException
 
 from tinyops.errors import BankError
 from tinyops.records import Answer
 from tinyops.tracking.record import ANSWERS, RECORD, Record, read_answers, read_record
-from tinyops.tracking.store import Store
+from tinyops.tracking.store import Store, despite_rivals
 
 _METRICS_PER_CALL = 900
 Content = TypeVar("Content")
@@ -134,11 +136,13 @@ class RunLog:
         present = self.store.run(self.run_id).data.tags
         with self.store.calling("log the scores"):
             for gap in present.keys() & {f"{series}.{state}.{record.step}" for state in ("failed", "missed")}:
-                client.delete_tag(self.run_id, gap)
+                with suppress(MlflowException):  # another watcher was faster
+                    client.delete_tag(self.run_id, gap)
             changed = {f"{series}.{name}": text[:5000] for name, text in tags.items()}.items() - present.items()
-            client.log_batch(self.run_id, tags=[RunTag(*tag) for tag in changed], synchronous=True)
+            log_batch = partial(client.log_batch, self.run_id, synchronous=True)
+            despite_rivals(partial(log_batch, tags=[RunTag(*tag) for tag in changed]))
             for start in range(0, len(points), _METRICS_PER_CALL):
-                client.log_batch(self.run_id, points[start : start + _METRICS_PER_CALL], synchronous=True)
+                despite_rivals(partial(log_batch, points[start : start + _METRICS_PER_CALL]))
 
     def _parameters(self) -> dict[str, str]:
         return dict(self.store.run(self.run_id).data.params)

@@ -2,9 +2,10 @@
 
 import os
 import socket
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeVar
 from urllib.parse import urlsplit
 
 import mlflow
@@ -21,6 +22,8 @@ from tinyops.settings import SUBMITTER_VARIABLE, Settings, absolute_store, is_lo
 
 _SQLITE = "sqlite:///"
 _QUIET = {"MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false", "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true"}
+_SIGNS_OF_A_RIVAL = ("IntegrityError", "UniqueViolation", "Giving up after", "Failed to set tags")
+Value = TypeVar("Value")
 
 
 class Store:
@@ -144,6 +147,16 @@ class Store:
         self._database.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(self._database.with_name(f".{self._database.name}.lock")):  # first starts race on the migration
             return mlflow.MlflowClient(self.uri)
+
+
+def despite_rivals(write: Callable[[], Value], attempts: int = 5) -> Value:
+    """Two processes that add the same row at once collide in MLflow's database, and the loser must write again."""
+    try:
+        return write()
+    except MlflowException as error:
+        if attempts == 1 or not any(sign in str(error) for sign in _SIGNS_OF_A_RIVAL):
+            raise
+    return despite_rivals(write, attempts - 1)
 
 
 def status_of(error: Exception) -> int:
