@@ -34,7 +34,7 @@ class TreeRunner:
             targets = np.concatenate([request.tokens[-request.scored :] for request in group])
             owners = np.repeat(members, [request.scored for request in group])
             for found, logits in memory.read_tree(tree, nodes, self._chunk, forget=True):
-                here = np.isin(nodes, found)
+                here = np.isin(nodes, found, kind="table")
                 picked = logits.log_softmax(-1, dtype=torch.float32)[np.searchsorted(found, nodes[here]), targets[here]]
                 np.add.at(totals, owners[here], picked.cpu().numpy())
         return totals.tolist()

@@ -110,11 +110,11 @@ class Memory:
         self, tree: TokenTree, wanted: np.ndarray, chunk: int, forget: bool
     ) -> Iterator[tuple[np.ndarray, torch.Tensor]]:
         """Yield some of the `wanted` nodes, in order, with their logits. `forget` drops the finished branches."""
-        held = np.empty(0, dtype=int)
+        held, wanted = np.empty(0, dtype=int), np.unique(wanted)
         for nodes in np.array_split(np.arange(len(tree.tokens)), -(-len(tree.tokens) // chunk)):
             held = np.concatenate([held, nodes])
             visible = (held <= nodes[:, None]) & (nodes[:, None] < tree.ends[held])
-            found = np.intersect1d(nodes, wanted)
+            found = wanted[(nodes[0] <= wanted) & (wanted <= nodes[-1])]
             yield found, self.read(tree.tokens[nodes], tree.depths[nodes], visible, found - nodes[0])
             if forget:
                 needed = tree.ends[held] > nodes[-1] + 1
