@@ -8,7 +8,7 @@ FLAGS = {
     "above_range": "The model is stronger than every reference model, so the estimate leans less on the bank.",
     "below_range": "The model is as weak as the weakest reference models, or weaker. It may be guessing.",
     "misfit": "The model answers unlike the reference models, so the estimate leans less on the bank.",
-    "misaligned": "The answers bear no relation to the items' difficulties. Check that ids and answers line up.",
+    "misaligned": "The answers bear no relation to the items' difficulties. If they are from a file, check its ids.",
     "other_protocol": "The protocol is not the bank's, so the estimate leans little or not at all on the bank.",
     "not_anchors": "The answers are not to the bank's anchors. The interval holds unless they were picked by result.",
     "cut_off": "Over 5% of the outputs hit the token limit, so the score may be too low. Raise max_tokens.",
@@ -36,6 +36,8 @@ class Estimate:
     """Of the anchors' weights, as a share of their number: 1 when all count equally."""
     subscenarios: Mapping[str, float] = field(default_factory=dict)
     """Scores, where the scenario has several. They rest on few answers each, and have no interval."""
+    estimator: str | None = None
+    """What made the score, as `staged/2`, `gp-irt/2` or `survey/2`. None for a mean, and for results of release 0.1."""
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self) | {"flags": list(self.flags)}
@@ -54,7 +56,7 @@ class Result(Mapping[str, Estimate]):
     answers: Mapping[str, float]
     """Scores by item id, without the missing ones."""
     audit: tuple[str, ...] = ()
-    """Ids of the audit items. They check the estimate, so they are no part of it."""
+    """Ids of the audit items. They count in the estimate, and check what the anchors alone would have said."""
     unanswered: tuple[str, ...] = ()
     """The bank's scenarios that have no answer, and so no estimate."""
     win_rate: float | None = None

@@ -17,6 +17,7 @@ from matrices import Matrix, error, replay
 
 from tinyops.bank.bank import Bank
 from tinyops.procedures.drift import Alert, judge_signals
+from tinyops.procedures.measure import estimate
 from tinyops.procedures.signals import read_signals
 from tinyops.results import Result
 
@@ -34,7 +35,7 @@ def model(bank: Bank, row: np.ndarray, audit: int) -> Model:
         draw = np.random.default_rng(seed).choice
         columns = [c for part in free for c in draw(part, audit, False, bank.weights[part] / bank.weights[part].sum())]
         audited = {bank.items[column].item_id: row[column] for column in columns}
-        return replace(first, answers={**first.answers, **audited}, audit=tuple(audited))
+        return replace(estimate(bank, {**first.answers, **audited}), audit=tuple(audited))
 
     return measure
 

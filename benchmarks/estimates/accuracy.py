@@ -1,6 +1,6 @@
 """Errors of estimates in the cases that the yardstick leaves out. docs/figures.md explains each.
 
-python benchmarks/estimates/accuracy.py small_40|small_60|specialists|adaptive|unseen|curves
+python benchmarks/estimates/accuracy.py untuned|small_40|small_60|specialists|adaptive|unseen|curves
 """
 
 import os
@@ -23,6 +23,8 @@ ROOT = Path(__file__).parents[2]
 sys.path.append(str(Path(os.environ.get("TINYOPS_SHARED", ROOT.parent / "shared"), "tools")))
 yardstick = import_module("yardstick")
 MATRICES = yardstick.DATA / "matrices"
+UNTUNED_MATRICES = ("math500", "bbh", "gsm8k_zeroeval", "gsm8k_chat_2025")
+"""No setting may be chosen on these."""
 
 
 def replay(bank: Bank, row: np.ndarray) -> Result:
@@ -60,6 +62,16 @@ def judge(bank: Bank, table: pd.DataFrame, run: object = replay) -> dict[str, fl
         "misaligned": np.mean(["misaligned" in found.mean.flags for found in results]),
         "ms_per_model": 1000 * seconds / len(rows),
     }
+
+
+def untuned() -> pd.DataFrame:
+    """The yardstick on the matrices that are kept out of tuning, against the paper's method in the same run."""
+    found, paper = [], {}
+    for name in UNTUNED_MATRICES:
+        for split in ("publisher", "frontier"):
+            found.append(yardstick.measure_split(MATRICES / name, split, 100, None))
+            paper[f"{name}/{split}"] = yardstick.measure_split(MATRICES / name, split, 100, "paper")["error"]
+    return yardstick.summarise(found, paper)
 
 
 def small(size: int) -> pd.DataFrame:
@@ -114,7 +126,7 @@ def adaptive() -> pd.DataFrame:
 
 
 def unseen() -> pd.DataFrame:
-    """Matrices that no setting was tuned on. A third of the models, and at most 100, are held out at random."""
+    """Matrices with few models, or near chance. A third of the models, and at most 100, are held out at random."""
     found = {}
     for name in ("mmlu_pro", "mmlu", "bbh_at_chance", "prompt_variants"):
         table = pd.read_parquet(MATRICES / name / "responses.parquet")
@@ -156,6 +168,6 @@ def vars_of(item: object) -> dict[str, str]:
 
 if __name__ == "__main__":
     cases = {f"small_{size}": partial(small, size) for size in (40, 60)}
-    cases |= {case.__name__: case for case in (specialists, adaptive, unseen, curves)}
+    cases |= {case.__name__: case for case in (untuned, specialists, adaptive, unseen, curves)}
     for case in sys.argv[1:] or cases:
         print(case, cases[case]().round(2).to_string(), sep="\n", flush=True)

@@ -47,8 +47,9 @@ def test_an_edit_is_noticed(tmp_path):
         read_bank(tmp_path)
 
 
-def test_combined_banks_estimate_as_they_do_apart():
-    banks = replace(plain_bank(10, quiz=50), about={"private": True}), fitted("paper")
+@pytest.mark.parametrize("method", ["staged", "paper"])
+def test_combined_banks_estimate_as_they_do_apart(method):
+    banks = replace(plain_bank(10, quiz=50), about={"private": True}, seed=5), fitted(method)
     both = combine_banks(banks)
     together = measure(both, Row(both, [*MODEL[:50], *MODEL]))
     for bank in banks:

@@ -42,10 +42,11 @@ def test_other_methods_with_missing_and_fractional_scores(method, monkeypatch):
     table = prose(16)
     cells = table[PROSE.item_id] * 0.8 + 0.1
     table = cells.mask(np.random.default_rng(0).random(cells.shape) < 0.05).assign(model=table.model)
-    bank, row = fit_bank(table, PROSE, 30, method), answers([0.5], 1)[0, 400:] * 0.8 + 0.1
-    found = measure(bank, Row(bank, row))["prose"]
-    assert found.asked == 30
-    assert found.low <= row.mean() <= found.high < found.low + 0.4
+    bank, rows = fit_bank(table, PROSE, 30, method), answers([0.5] * 30, 1)[:, 400:] * 0.8 + 0.1
+    found = [measure(bank, Row(bank, row))["prose"] for row in rows]
+    assert {one.asked for one in found} == {30}
+    assert np.mean([one.low <= row.mean() <= one.high for one, row in zip(found, rows, strict=True)]) > 0.85
+    assert max(one.high - one.low for one in found) < 0.4
 
 
 def test_reference_models_that_all_fail_still_give_a_sound_bank():

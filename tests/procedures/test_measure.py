@@ -53,6 +53,15 @@ def test_gp_irt_is_the_blend_of_its_two_parts():
     assert found.score == pytest.approx(share * found.anchor_mean + (1 - share) * found.p_irt)
 
 
+def test_gp_irt_counts_an_anchor_as_four_audit_items():
+    bank = fitted("paper")
+    result, anchors = measure(bank, Row(bank, MODEL), audit=ANCHORS), bank.anchor_set("prose")
+    audited = np.mean([result.answers[item] for item in result.audit if item.startswith("prose")])
+    assert result["prose"].anchor_mean == pytest.approx(
+        0.8 * MODEL[400 + anchors.positions] @ anchors.weights + 0.2 * audited
+    )
+
+
 def test_four_rounds_of_which_the_first_is_common_and_audit_items_are_extra():
     bank, calls = fitted(), []
     for row in answers([-1, 1], 2):
@@ -63,8 +72,10 @@ def test_four_rounds_of_which_the_first_is_common_and_audit_items_are_extra():
     assert calls[0][0] == calls[1][0]
     assert len(asked) == len(set(asked)) == 2 * (ANCHORS + 5)
     assert len(result.audit) == 10
+    assert estimate(bank, result.answers).scenarios == result.scenarios
+    assert {(found.asked, found.estimator) for found in result.values()} == {(ANCHORS + 5, "staged/2")}
     again = estimate(bank, {item: score for item, score in result.answers.items() if item not in result.audit})
-    assert again.scenarios == result.scenarios == measure(bank, Row(bank, row), seed=9).scenarios
+    assert again.scenarios == measure(bank, Row(bank, row), seed=9).scenarios != result.scenarios
     assert Result.from_dict(json.loads(json.dumps(result.to_dict()))) == result
 
 
@@ -91,7 +102,7 @@ def test_a_width_stops_the_asking():
     bank = with_anchors(fitted(), 150, None, None)
     loose, tight = (measure(bank, Row(bank, MODEL), audit=2, width=width) for width in (0.2, 0.1))
     assert loose["maths"].high - loose["maths"].low <= 0.2
-    assert loose["maths"].asked < tight["maths"].asked <= 150
+    assert loose["maths"].asked < tight["maths"].asked <= 150 + 2
     assert len(loose.audit) == 4
     with pytest.raises(InputError, match="one round"):
         measure(fitted("paper"), Row(bank, MODEL), width=0.1)

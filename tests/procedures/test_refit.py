@@ -15,9 +15,9 @@ def error(bank, rows):
 
 
 def with_new_skill(count, first_seed=0):
-    """Models that solve the hardest quarter of the items, which the bank hardly asks."""
+    """Models for which other items are hard, so that the bank does no better than random items."""
     w = world()
-    difficulty = np.where(w.difficulty > np.quantile(w.difficulty, 0.75), -3, w.difficulty)
+    difficulty = 3 * np.random.default_rng(0).permutation(w.difficulty)
     return [w.answers(-1, first_seed + seed, difficulty) for seed in range(count)]
 
 

@@ -1,41 +1,75 @@
+"""The staged estimator's linear algebra, against the same formulas on whole items-by-items matrices."""
+
+from dataclasses import replace
+
 import numpy as np
 import pytest
+from scipy.special import softmax
+from scipy.stats import multivariate_normal
 
-from tests.populations import fitted
-from tinyops.stats.staged import Prior
-from tinyops.stats.survey import interval, stratified_sample
+from tests.populations import answers, fitted
+from tinyops.stats.belief import Belief
+from tinyops.stats.constants import TINY, Tuning
+from tinyops.stats.picking import opening_items, pick
+from tinyops.stats.prior import Prior
+
+EVERY = np.arange(400)
+
+
+def patterns_of(prior, sizes):
+    return np.hstack([prior.shared_patterns(EVERY), prior.scenario.departures * sizes[:, None]]).astype(float)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_belief_is_the_mixture_of_gaussian_posteriors(seed):
+    scenario, rng = fitted().staged["maths"], np.random.default_rng(seed)
+    prior, weights = Prior(scenario, rng.normal(), 0.3), scenario.weights
+    asked = np.sort(rng.choice(400, 50, replace=False))
+    given = np.where(rng.random(50) < 0.1 * seed, 1, answers([0.0], seed)[0, asked])
+    evidence, scores, variances, gains = [], [], [], []
+    for mean, noise, sizes, spreads in zip(prior.means, prior.noise, prior.sizes, prior.variances, strict=True):
+        patterns = patterns_of(prior, sizes)
+        kernel = patterns * spreads @ patterns.T + np.diag(noise)
+        among, links = kernel[np.ix_(asked, asked)], kernel[asked] @ weights
+        gains.append(np.linalg.solve(among, links))
+        evidence.append(multivariate_normal(mean[asked], among).logpdf(given))
+        scores.append(weights @ mean + gains[-1] @ (given - mean[asked]))
+        variances.append(weights @ kernel @ weights - gains[-1] @ links)
+    shares = softmax(scenario.tuning.evidence_power * np.array(evidence) + prior.log_chances(scenario.caution))
+    belief = Belief(prior, asked, given)
+    assert belief.shares == pytest.approx(shares, abs=1e-4)
+    assert belief.score == pytest.approx(shares @ scores, abs=1e-4)
+    assert belief.anchor_weights() == pytest.approx(shares @ gains, abs=1e-4)
+    assert 0.999 < belief.spread / np.sqrt(shares @ (variances + (scores - shares @ scores) ** 2)) < 1.25
 
 
 def test_each_pick_is_the_best_by_brute_force():
-    scenario = fitted().staged["maths"]
-    prior, weights, novelty = Prior(scenario, 0.2, 0.3), scenario.weights, 0.01
-    patterns = prior.patterns(np.arange(400)).astype(float)
-    kernel = patterns * prior.variances(novelty) @ patterns.T + np.diag(prior.noise)
-    links, chosen = kernel @ weights, [5, 6]
+    scenario = replace(fitted().staged["maths"], tuning=Tuning(choice=400, probing=0))
+    prior, chosen = Prior(scenario, 0.2, 0.3), [5, 300]
+    shares = np.exp(prior.log_chances(scenario.caution))
+    patterns = patterns_of(prior, np.sqrt(shares @ prior.sizes**2))
+    kernel = patterns * (shares @ prior.variances) @ patterns.T + np.diag(shares @ prior.noise + TINY)
+    links = kernel @ scenario.weights
 
     def explained(items):
         return links[items] @ np.linalg.solve(kernel[np.ix_(items, items)], links[items])
 
-    for picked in prior.pick(novelty, np.array(chosen), np.isin(np.arange(400), chosen), 4):
-        best = max(explained([*chosen, item]) for item in range(400) if item not in chosen)
+    for picked in pick(prior, shares, np.array(chosen), np.isin(EVERY, chosen), 6):
+        best = max(explained([*chosen, item]) for item in EVERY if item not in chosen)
         chosen.append(picked)
         assert explained(chosen) == pytest.approx(best, rel=1e-4)
-    coefficients = np.random.default_rng(0).normal(size=patterns.shape[1])
-    assert prior.combined(coefficients) == pytest.approx(patterns @ coefficients, abs=1e-3)
 
 
-def test_the_interval_of_a_plain_share_is_wilsons():
-    from scipy.stats import binomtest
+def test_patterns_are_combined_without_forming_them():
+    prior = Prior(fitted().staged["maths"], 0.2, 0.3)
+    coefficients = np.random.default_rng(0).normal(size=prior.variances.shape)
+    expected = sum(patterns_of(prior, sizes) @ own for sizes, own in zip(prior.sizes, coefficients, strict=True))
+    assert prior.combined(coefficients) == pytest.approx(expected, abs=1e-3)
 
-    reach = 1.959964 * np.sqrt(0.2 * 0.8 / 100)
-    assert interval(0.2, reach) == pytest.approx(tuple(binomtest(20, 100).proportion_ci(method="wilson")))
 
-
-def test_a_stratified_sample_is_unbiased_with_items_that_must_be_drawn():
-    groups, rng = np.repeat([0, 1], [3, 97]), np.random.default_rng(0)
-    weights, scores = np.where(groups, 0.5 / 97, 0.5 / 3), rng.random(100)
-    samples = [stratified_sample(weights, groups, np.zeros(100), 20, rng) for _ in range(500)]
-    assert {len(sample.positions) for sample in samples} == {20}
-    assert np.mean([scores[one.positions] @ one.weights for one in samples]) == pytest.approx(
-        scores @ weights, abs=0.005
-    )
+def test_the_opening_draws_each_item_in_proportion_to_its_weight():
+    scenario = fitted().staged["maths"]
+    drawn = np.concatenate([opening_items(replace(scenario, seed=seed), 16) for seed in range(1000)])
+    fifths = 5 * scenario.subscenarios + scenario.ease.argsort().argsort() // 80
+    assert np.bincount(fifths[drawn]) / len(drawn) == pytest.approx(np.bincount(fifths, scenario.weights), rel=0.1)
+    assert len(set(drawn)) == 400

@@ -2,13 +2,16 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 
 from tests.banks import points
 from tinyops.errors import BankError, TrackingError
 from tinyops.records import Answer, Origin
+from tinyops.results import Estimate, Result
 from tinyops.tracking.record import RECORD, Record, read_record, write_record
+from tinyops.workflows.evaluation import estimate_metrics
 
 ANSWERS = [
     Answer("007", "quiz", 1.0, "=cmd|<b>", "é\x00", log_likelihoods=(-1.5, -2.0)),
@@ -68,6 +71,36 @@ def test_a_result_under_another_bank_is_set_aside_and_blocks_nothing(services, r
         services.outbox.send(run_id)
     services.outbox.send_leftovers()
     assert points(services, run_id) == [(0, 0.5), (2, 0.5)]
+
+
+def with_estimate(run_id, step, found):
+    result = Result({"quiz": found}, found, {})
+    return replace(record(run_id, step), result=result.to_dict(), metrics=estimate_metrics(result, {}))
+
+
+def test_each_step_keeps_its_own_flags_in_whatever_order_they_are_logged(services, run_id):
+    for step, flags in {3: (), 1: ("misfit", "cut_off"), 2: ()}.items():
+        services.outbox.put(with_estimate(run_id, step, Estimate(step / 10, 0, 1, 9, flags)), ANSWERS)
+        services.outbox.send(run_id)
+    assert points(services, run_id, "tinyops/quiz/flagged") == [(1, 1), (2, 0), (3, 0)]
+    assert points(services, run_id, "tinyops/mean/flags/misfit") == [(1, 0.1)]
+
+
+def test_a_record_of_format_1_opens_and_a_change_of_estimator_is_marked_at_its_step(services, run_id, tmp_path):
+    folder = written(tmp_path / "old", with_estimate(run_id, 1, Estimate(0.5, 0.4, 0.6, 100)))
+    content = json.loads((folder / RECORD).read_text()) | {"tinyops_record_format": 1}
+    for found in (content["result"]["scenarios"]["quiz"], content["result"]["mean"]):
+        del found["estimator"]
+    (folder / RECORD).write_text(json.dumps(content))
+    log = services.run_log(run_id)
+    log.deliver(folder)
+    services.store.client.delete_tag(run_id, "tinyops.estimator")  # which release 0.1 did not set
+    for step in (2, 3):
+        new = with_estimate(run_id, step, Estimate(0.5, 0.4, 0.6, 125, estimator="staged/2"))
+        log.deliver(written(tmp_path / str(step), new))
+    assert [Result.from_dict(one.result)["quiz"].estimator for one in log.records()] == [None, "staged/2", "staged/2"]
+    marks = [name for name in services.store.run(run_id).data.tags if "estimator_changed" in name]
+    assert marks == ["tinyops.estimator_changed.2"]
 
 
 def test_a_newer_format_is_refused(tmp_path):

@@ -47,6 +47,9 @@ def test_scores_land_on_the_training_run_at_the_checkpoints_step(cli, services, 
     assert run.data.metrics["tinyops/sums/cut_off"] > 0.9
     assert "sums: " in run.data.tags["tinyops.flags"]
     assert "cut_off" in found["scenarios"]["sums"]["flags"]
+    assert points(services, run_id, "tinyops/sums/flagged") == [(70, 1)]
+    assert points(services, run_id, "tinyops/sums/flags/cut_off") == [(70, found["scenarios"]["sums"]["score"])]
+    assert run.data.tags["tinyops.estimator"] == "2"
 
     log = services.run_log(run_id)
     answers = {answer.item_id: answer for answer in log.answers(log.records("full")[0])}

@@ -16,8 +16,9 @@ from tinyops.protocols.protocol import Protocol
 from tinyops.records import Item
 from tinyops.stats.anchors import AnchorSet
 from tinyops.stats.gp_irt import Irt
+from tinyops.stats.picking import one_round_items, opening_items, opening_size
 from tinyops.stats.population import Population
-from tinyops.stats.staged import Scenario
+from tinyops.stats.prior import Scenario
 
 
 def columns_by_scenario(items: Sequence[Item]) -> dict[str, np.ndarray]:
@@ -51,6 +52,8 @@ class Bank:
     """Any JSON: the parent version, credit, the source of the text, `private`."""
     other_protocol: tuple[str, ...] = ()
     """The scenarios that `under` gave a protocol other than the one that the reference models answered by."""
+    seeds: Mapping[str, int] = field(default_factory=dict)
+    """In a combined bank, the seed of each scenario's own bank, so that it is asked the same items as there."""
 
     @cached_property
     def columns(self) -> dict[str, np.ndarray]:
@@ -116,7 +119,7 @@ class Bank:
                 self.weights[part],
                 self.subscenarios[scenario][1],
                 self.fits[scenario].caution,
-                self.seed,
+                self.seeds.get(scenario, self.seed),
                 self.retired[part],
             )
             for scenario, part in self.columns.items()
@@ -143,8 +146,30 @@ class Bank:
 
     def anchor_set(self, scenario: str) -> AnchorSet:
         """The scenario's items for one round."""
-        name = f"{scenario}/{'random' if self.asks_random_items(scenario) else 'fixed'}"
-        return AnchorSet(self.anchor_sets[f"{name}/positions"], self.anchor_sets[f"{name}/weights"])
+        if self.asks_random_items(scenario):
+            return self.stored_anchors(scenario, "random")
+        if not self.has_earlier_anchors(scenario):
+            return self.stored_anchors(scenario, "fixed")
+        positions = one_round_items(self.staged[scenario], self.fits[scenario].anchors)
+        return AnchorSet(positions, np.zeros(len(positions)))
+
+    def stored_anchors(self, scenario: str, name: str) -> AnchorSet:
+        """Return the scenario's `fixed` or `random` set, as it stands in the bank's files."""
+        return AnchorSet(*(self.anchor_sets[f"{scenario}/{name}/{array}"] for array in ("positions", "weights")))
+
+    def opening(self, scenario: str) -> np.ndarray:
+        """Return the positions that every model is asked first, under the bank's own protocol."""
+        fit = self.fits[scenario]
+        if self.picks_items(scenario) and fit.picks_by_answers:
+            return opening_items(self.staged[scenario], opening_size(fit.anchors))
+        return self.stored_anchors(scenario, "fixed" if self.picks_items(scenario) else "random").positions
+
+    def has_earlier_anchors(self, scenario: str) -> bool:
+        """Whether an earlier estimator picked the stored `fixed` set and made the checks. Its picks hide changes."""
+        if not (self.picks_items(scenario) and self.fits[scenario].picks_by_answers):
+            return False
+        opening, stored = self.opening(scenario), self.stored_anchors(scenario, "fixed").positions
+        return not np.isin(opening, stored).all()
 
     def fixed_anchors(self) -> tuple[str, ...]:
         """The best items to ask in one round, as another harness must."""

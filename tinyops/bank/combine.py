@@ -49,6 +49,7 @@ def combine_banks(banks: Sequence[Bank]) -> Bank:
         {name: array for bank in banks for name, array in bank.anchor_sets.items()},
         about,
         tuple(sorted(scenario for bank in banks for scenario in bank.other_protocol)),
+        {scenario: bank.seeds.get(scenario, bank.seed) for bank in banks for scenario in bank.scenarios},
     )
 
 

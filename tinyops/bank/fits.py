@@ -5,10 +5,8 @@ from typing import Literal
 from pydantic import PositiveInt
 
 from tinyops.config import Frozen
-from tinyops.stats.population import ability_of
-from tinyops.stats.staged import LEAST_CAUTION, Belief
-
-DEFAULT_REACH = 2.1
+from tinyops.stats.belief import Belief
+from tinyops.stats.constants import CAUTIONS, CHANGED_REACH, STAGED_REACH
 
 Method = Literal["staged", "adaptive", "paper", "random", "correctness"]
 Weighting = Literal["subscenario", "item"]
@@ -41,20 +39,20 @@ class Fit(Frozen):
     checks: tuple[Check, ...] = ()
     beats_random: bool = True
     """Whether the checks show that it does. If not, a `staged` or `adaptive` bank asks stratified random items."""
-    caution: float = LEAST_CAUTION
-    reach: float = DEFAULT_REACH
-    """Half of the 95% interval, in standard deviations."""
+    caution: float = CAUTIONS[0]
+    reach: float = 2.1
+    """The half-width of a 95% interval that cross-validation found, in standard deviations."""
     misfit_limit: float = 1.8
+    """Nothing reads this, but it is part of bank format 1 and so of every bank's content hash."""
     chance: float = 0.0
     """The score of guessing."""
     anchor_share: float = 1.0
     """gp-IRT's λ, for the one-round methods."""
 
     def half_width(self, belief: Belief, spread: float) -> float:
-        """A short reach was earned on models like the reference ones, so it holds only inside their range."""
-        lowest, highest = belief.prior.scenario.population.known_range
-        inside = lowest <= ability_of(belief.score) <= highest
-        return spread * (self.reach if inside else max(self.reach, DEFAULT_REACH))
+        """Return half of the 95% interval of a staged estimate with the standard deviation `spread`."""
+        # A shorter reach was earned on models like the reference ones, and would not hold once they change.
+        return spread * max(self.reach, STAGED_REACH + CHANGED_REACH * belief.changed)
 
     @property
     def picks_by_answers(self) -> bool:

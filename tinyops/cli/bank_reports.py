@@ -28,6 +28,8 @@ def _verdict(bank: "Bank", scenario: str) -> str:
         f"against {points(check.random_error)} with {fit.anchors} random items. "
         for check in own
     )
+    if bank.has_earlier_anchors(scenario):
+        errors += "These errors are those of the estimator that the bank was fitted with, which hid changes."
     if fit.beats_random:
         return errors.strip()
     remedy = "It asks stratified random items instead." if bank.asks_random_items(scenario) else "Try --method staged."

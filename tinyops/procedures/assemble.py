@@ -8,6 +8,7 @@ import numpy as np
 from tinyops.bank.bank import Bank
 from tinyops.stats import gp_irt
 from tinyops.stats.anchors import AnchorSet, cluster_anchors
+from tinyops.stats.picking import one_round_items
 from tinyops.stats.population import at
 from tinyops.stats.population_fit import fill_missing, fit_population
 from tinyops.stats.survey import stratified_sample
@@ -40,7 +41,7 @@ def with_anchors(bank: Bank, count: int, scores: np.ndarray | None, calibration:
         fit = bank.fits[scenario].model_copy(update={"anchors": count})
         sets = {"random": _random(bank, scenario, count, by_difficulty=True)}
         if scenario in bank.staged and fit.picks_by_answers:
-            positions = bank.staged[scenario].common_items(count) if count < len(part) else np.arange(len(part))
+            positions = one_round_items(bank.staged[scenario], count) if count < len(part) else np.arange(len(part))
             sets["fixed"] = AnchorSet(positions, np.zeros(len(positions)))  # their weights depend on the answers
         elif scenario in bank.staged and scores is not None and calibration:
             block = scores[:, part][bank.parameters[f"{scenario}/models"]]

@@ -7,14 +7,20 @@ import numpy as np
 from tinyops.bank.bank import Bank
 from tinyops.results import FLAGS, Estimate
 from tinyops.stats import gp_irt, survey
-from tinyops.stats.population import residual_scale
-from tinyops.stats.staged import Belief
+from tinyops.stats.belief import Belief, believe
+from tinyops.stats.constants import (
+    BATCH,
+    CAUTION_OFF_ANCHORS,
+    ESTIMATOR_VERSION,
+    FEWEST_OF_EACH,
+    FLAG_CHANCE,
+    GUESSING_MARGIN,
+    MOST_UNANSWERED,
+    NORMAL_REACH,
+    SHARED_ERROR,
+    UNRELATED_CHANCE,
+)
 from tinyops.stats.threads import one_thread
-
-NORMAL_REACH = 1.96
-CAUTION_OFF_ANCHORS = 0.2
-SHARED_ERROR = 0.15
-"""The correlation allowed for between scenarios' errors, in the interval of their mean."""
 
 
 @dataclass(frozen=True)
@@ -25,7 +31,6 @@ class _Answered:
     asked: np.ndarray
     weights: np.ndarray
     groups: np.ndarray
-    shares: np.ndarray  # (asked,) what each answer stands for, taken as a sample
     sampling: float
     """The standard deviation that sampled outputs would leave even if every item were asked."""
 
@@ -47,9 +52,8 @@ def estimate_scenarios(bank: Bank, scores: np.ndarray, samples: int = 1) -> dict
         if not len(asked):
             continue
         weights, groups = bank.weights[part], bank.subscenarios[scenario][1]
-        shares = survey.answer_weights(asked, weights, groups, bank.anchor_set(scenario))
         sampling = np.sqrt(_trial_variance(bank, scenario, scores[part[asked]], samples) * weights @ weights)
-        answered = _Answered(bank, scenario, scores[part], asked, weights, groups, shares, sampling)
+        answered = _Answered(bank, scenario, scores[part], asked, weights, groups, sampling)
         fitted = predicted is not None and scenario in bank.staged and scenario not in bank.other_protocol
         p_irt = gp_irt.p_irt(scores[part], predicted[part], weights) if predicted is not None and fitted else None
         one = _estimate(answered, p_irt)
@@ -64,7 +68,9 @@ def mean_of(found: dict[str, Estimate], *flags: str) -> Estimate:
         return float(np.sqrt((1 - SHARED_ERROR) * each @ each + SHARED_ERROR * each.sum() ** 2) / len(each))
 
     score, raised = float(scores.mean()), {*flags, *(flag for one in found.values() for flag in one.flags)}
-    low, high = max(0.0, score - reach(scores - lows)), min(1.0, score + reach(highs - scores))
+    # Errors do not average out at an end of the scale that every scenario may have reached.
+    low = max(0.0, score - reach(scores - lows)) if lows.any() else 0.0
+    high = min(1.0, score + reach(highs - scores)) if (highs < 1).any() else 1.0
     asked = sum(one.asked for one in found.values())
     return Estimate(score, low, high, asked, tuple(flag for flag in FLAGS if flag in raised))
 
@@ -80,63 +86,85 @@ def win_rate(bank: Bank, found: dict[str, Estimate]) -> float | None:
 
 def _estimate(answered: _Answered, p_irt: float | None) -> Estimate:
     bank, scenario = answered.bank, answered.scenario
-    fit, anchors = bank.fits[scenario], bank.anchor_set(scenario).positions
-    whole = len(answered.asked) == len(answered.scores)
+    whole, picked = len(answered.asked) == len(answered.scores), _covers_opening(answered)
     if scenario in bank.other_protocol:
         # Items that were picked under the bank's own protocol, and then graded another way, are no random sample.
-        picked = bank.picks_items(scenario) and _covers(answered, _opening(bank, scenario))
-        if whole or not picked or _covers(answered, anchors):
+        drawn = _covers(answered, bank.stored_anchors(scenario, "random").positions)
+        if whole or drawn or not (picked and bank.picks_items(scenario)):
             return _from_sample(answered, "other_protocol")
-        flags = ["other_protocol"]
-    else:
-        opening = _opening(bank, scenario) if bank.picks_items(scenario) else anchors
-        flags = [] if _covers(answered, opening) else ["not_anchors"]
-        if scenario in bank.staged and _misaligned(answered):
-            return _from_sample(answered, "misaligned", *flags)
-        if whole or not bank.picks_items(scenario):
-            return _from_sample(answered, *flags)
-
-    belief = bank.staged[scenario].believe(answered.scores)
-    score, spread = belief.under(max(fit.caution, CAUTION_OFF_ANCHORS) if flags else fit.caution)
-    low, high = survey.interval(score, np.hypot(fit.half_width(belief, spread), NORMAL_REACH * answered.sampling))
-    shares = answered.shares
-    if fit.picks_by_answers or flags or p_irt is None:
-        shares = np.abs(belief.anchor_weights())
-    else:
-        # The paper's estimate can be far off without knowing it, so it borrows the interval of one that knows.
-        score = float(np.clip(fit.anchor_share * shares @ answered.given + (1 - fit.anchor_share) * p_irt, 0, 1))
-    return Estimate(
-        score,
-        min(low, score),
-        max(high, score),
-        len(shares),
-        (*(["misfit"] if belief.misfit > fit.misfit_limit else []), *flags),
-        anchor_mean=float(np.average(answered.given, weights=shares)),
-        effective_sample_size=survey.effective_share(shares),
-        subscenarios=_subscenarios(answered, belief, score),
-    )
+        return _from_belief(answered, believe(bank.staged[scenario], answered.scores), None, "other_protocol")
+    flags = () if picked else ("not_anchors",)
+    if scenario not in bank.staged:
+        return _from_sample(answered, *flags)
+    belief = believe(bank.staged[scenario], answered.scores)
+    if whole or not bank.picks_items(scenario):
+        # A sample's estimate does not lean on the bank, so misfit is no news, but it needs the right ids.
+        return _from_sample(answered, *{"misaligned"}.intersection(_pattern_flags(answered, belief)), *flags)
+    return _from_belief(answered, belief, p_irt, *flags)
 
 
-def _opening(bank: Bank, scenario: str) -> np.ndarray:
-    """The items that every plan under the bank's own protocol starts with."""
-    fit, fixed = bank.fits[scenario], bank.anchor_sets[f"{scenario}/fixed/positions"]
-    return fixed[: max(1, min(10, fit.anchors // 7))] if fit.picks_by_answers else fixed
+def _covers_opening(answered: _Answered) -> bool:
+    """Return whether the answers are to items that the bank chose, under this estimator or an earlier one."""
+    bank, scenario = answered.bank, answered.scenario
+    if _covers(answered, bank.opening(scenario)):
+        return True
+    earlier = bank.has_earlier_anchors(scenario)
+    return earlier and _covers(answered, bank.stored_anchors(scenario, "fixed").positions[:BATCH])
 
 
 def _covers(answered: _Answered, positions: np.ndarray) -> bool:
-    """A few may have gone unanswered."""
-    return bool(np.isnan(answered.scores[positions]).mean() < 0.25)
+    return bool(np.isnan(answered.scores[positions]).mean() < MOST_UNANSWERED)
+
+
+def _from_belief(answered: _Answered, belief: Belief, p_irt: float | None, *flags: str) -> Estimate:
+    """Return the staged estimate, or gp-IRT for the anchors of a one-round method. `flags` call for more caution."""
+    fit, given = answered.bank.fits[answered.scenario], answered.given
+    score, spread = belief.under(max(fit.caution, CAUTION_OFF_ANCHORS) if flags else fit.caution)
+    low, high = survey.interval(score, np.hypot(fit.half_width(belief, spread), NORMAL_REACH * answered.sampling))
+    patterns = () if "other_protocol" in flags else _pattern_flags(answered, belief)
+    if fit.picks_by_answers or flags or "misaligned" in patterns or p_irt is None:
+        name, shares = "staged", np.abs(belief.anchor_weights())
+    else:
+        # The paper's estimate can be far off without knowing it, so it borrows the interval of one that knows.
+        worth = 1 if fit.method == "random" else 1 / gp_irt.ANCHOR_VARIANCE_SHARE
+        name, shares = (
+            "gp-irt",
+            survey.pooled_weights(answered.asked, answered.bank.anchor_set(answered.scenario), worth),
+        )
+        score = float(np.clip(fit.anchor_share * shares @ given + (1 - fit.anchor_share) * p_irt, 0, 1))
+    return Estimate(
+        score,
+        # Where every answer is right, or every one wrong, so may all the others be.
+        min(low, score, float(given.max())),
+        max(high, score, float(given.min())),
+        len(given),
+        (*patterns, *flags),
+        anchor_mean=float(np.average(given, weights=shares)),
+        effective_sample_size=survey.effective_share(shares),
+        subscenarios=_subscenarios(answered, belief, score),
+        estimator=f"{name}/{ESTIMATOR_VERSION}",
+    )
 
 
 def _from_sample(answered: _Answered, *flags: str) -> Estimate:
     """The estimate that holds for any model. It is exact once every item has an answer."""
-    given, shares = answered.given, answered.shares
+    given, asked, design = answered.given, answered.asked, answered.bank.stored_anchors(answered.scenario, "random")
+    shares = survey.answer_weights(asked, answered.weights, answered.groups, design)
     score = float(np.clip(shares @ given, 0, 1))
     whole = len(given) == len(answered.scores)
-    spread = 0 if whole else survey.survey_spread(given, shares, answered.asked, answered.weights, answered.groups)
+    spread = 0 if whole else survey.survey_spread(given, shares, asked, answered.weights, answered.groups)
     low, high = survey.interval(score, NORMAL_REACH * np.hypot(spread, answered.sampling))
-    parts = _subscenarios(answered, None, score)
-    return Estimate(score, low, high, len(given), flags, score, None, survey.effective_share(shares), parts)
+    return Estimate(
+        score,
+        low,
+        high,
+        len(given),
+        flags,
+        anchor_mean=score,
+        effective_sample_size=survey.effective_share(shares),
+        subscenarios=_subscenarios(answered, None, score),
+        estimator=f"survey/{ESTIMATOR_VERSION}",
+    )
 
 
 def _subscenarios(answered: _Answered, belief: Belief | None, score: float) -> dict[str, float]:
@@ -163,20 +191,13 @@ def _trial_variance(bank: Bank, scenario: str, given: np.ndarray, samples: int) 
     return float(mean * (1 - mean))
 
 
-def _misaligned(answered: _Answered) -> bool:
-    """Whether the answers show no sign of following the items' difficulties, where every reference model's do."""
-    population, given = answered.bank.staged[answered.scenario].population, answered.given
-    chance = answered.bank.fits[answered.scenario].chance
-    if len(given) < 30 or min(given.sum(), (1 - given).sum()) < 5 or (chance and given.mean() < chance + 0.1):
-        return False
-    curves = population.curves[:, answered.asked]
-    curve = curves[np.abs(curves.mean(axis=1) - given.mean()).argmin()]
-    centred = curve - curve.mean()
-    # `contrast @ answers` is their slope on the curve: 1 for a typical model, 0 for unrelated answers.
-    contrast = centred / max(centred @ centred, 1e-9)
-    by_luck = np.sqrt(given.var() * contrast @ contrast)
-    by_model = np.std(population.factors @ (contrast * residual_scale(curve) @ population.loadings[answered.asked]))
-    return bool(by_luck > 0 and contrast @ given < min(2.5 * by_luck, 1 - 4.5 * np.hypot(by_luck, by_model), 0.3))
+def _pattern_flags(answered: _Answered, belief: Belief) -> tuple[str, ...]:
+    """Return `misfit` for answers unlike the bank's, or `misaligned` for unrelated ones that beat guessing."""
+    given, chance = answered.given, answered.bank.fits[answered.scenario].chance
+    if belief.changed < FLAG_CHANCE or min(given.sum(), (1 - given).sum()) < FEWEST_OF_EACH:
+        return ()
+    guessing = chance and belief.score - belief.spread < chance + GUESSING_MARGIN
+    return ("misaligned",) if belief.unrelated > UNRELATED_CHANCE and not guessing else ("misfit",)
 
 
 def _range_flags(bank: Bank, scenario: str, found: Estimate) -> tuple[str, ...]:

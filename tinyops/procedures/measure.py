@@ -27,8 +27,9 @@ def measure(
 ) -> Result:
     """Ask a model at most `bank.anchors` + `audit` items of each scenario, and estimate its scores.
 
-    `seed` draws the audit items and nothing else. `full` asks every item. `width` stops asking a scenario once its
-    interval is that narrow. `samples` says how many trials each of `ask`'s scores is the average of.
+    Every answer counts. `seed` draws the audit items and nothing else. `full` asks every item. `width` stops asking a
+    scenario once its interval is that narrow.
+    `samples` says how many trials each of `ask`'s scores is the average of.
     """
     if audit < 0 or samples < 1 or not (width is None or 0 < width <= 1):
         raise InputError("audit must be 0 or more, samples 1 or more, and width a share of the scale, such as 0.05.")
@@ -57,10 +58,7 @@ def measure(
     if audited is None:
         put(audited := _audit_items(bank, spent, audit, seed))
 
-    used = scores.copy()
-    used[audited], spent[audited] = np.nan, False
-    result = _result(bank, used, samples, spent & np.isnan(used))
-    return replace(result, answers=_answers(bank, scores), audit=tuple(_ids(bank, audited)))
+    return replace(_result(bank, scores, samples, spent & np.isnan(scores)), audit=tuple(_ids(bank, audited)))
 
 
 def estimate(bank: Bank, answers: Mapping[str, float], *, samples: int = 1) -> Result:

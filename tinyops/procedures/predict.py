@@ -3,6 +3,7 @@
 import numpy as np
 
 from tinyops.bank.bank import Bank
+from tinyops.stats.belief import believe
 
 
 def expected_scores(bank: Bank, scores: np.ndarray) -> np.ndarray:
@@ -13,7 +14,7 @@ def expected_scores(bank: Bank, scores: np.ndarray) -> np.ndarray:
     expected = np.empty(len(scores))
     for scenario, part in bank.columns.items():
         if scenario in bank.staged:
-            expected[part] = bank.staged[scenario].believe(scores[part]).expected()
+            expected[part] = believe(bank.staged[scenario], scores[part]).expected()
         else:
             expected[part] = (np.nansum(scores[part]) + 1) / (np.isfinite(scores[part]).sum() + 2)
     return expected

@@ -6,11 +6,11 @@ import numpy as np
 
 from tinyops.bank.bank import Bank
 from tinyops.errors import InputError
+from tinyops.stats.belief import believe
+from tinyops.stats.constants import BATCH, STAGES
+from tinyops.stats.picking import next_items, opening_size
 from tinyops.stats.survey import interval
 
-STAGES = (0.16, 0.38, 0.66, 1.0)
-"""The share of the budget that `staged` has asked after each round."""
-BATCH = 10
 FEWEST_TO_STOP = 20
 
 
@@ -23,17 +23,26 @@ def rounds(bank: Bank, scores: np.ndarray, width: float | None = None) -> Iterat
         for scenario, counts in list(plans.items()):
             part, count = bank.columns[scenario], counts.pop(0)
             if not spent[part].any():
-                chosen.append(part[bank.anchor_set(scenario).positions[:count]])
+                chosen.append(part[_first_round(bank, scenario)])
             elif width is not None and _narrow_enough(bank, scenario, scores[part], width):
                 counts.clear()
             else:
-                chosen.append(part[bank.staged[scenario].next_items(scores[part], spent[part], count)])
+                chosen.append(part[next_items(bank.staged[scenario], scores[part], spent[part], count)])
             if not counts:
                 del plans[scenario]
         if chosen:
             columns = np.sort(np.concatenate(chosen))
             spent[columns] = True
             yield columns, not plans
+
+
+def _in_one_round(bank: Bank, scenario: str) -> bool:
+    fit = bank.fits[scenario]
+    return not fit.picks_by_answers or bank.asks_random_items(scenario) or fit.anchors >= len(bank.columns[scenario])
+
+
+def _first_round(bank: Bank, scenario: str) -> np.ndarray:
+    return bank.anchor_set(scenario).positions if _in_one_round(bank, scenario) else bank.opening(scenario)
 
 
 def _counts(bank: Bank, scenario: str, width: float | None) -> list[int]:
@@ -43,16 +52,18 @@ def _counts(bank: Bank, scenario: str, width: float | None) -> list[int]:
             f"A {fit.method!r} bank asks its items in one round, so it cannot stop at a width. "
             "Leave the width out, or use a staged or adaptive bank."
         )
-    if not fit.picks_by_answers or bank.asks_random_items(scenario) or fit.anchors >= len(bank.columns[scenario]):
+    if _in_one_round(bank, scenario):
         return [fit.anchors]
     if fit.method == "adaptive" or width is not None:
-        totals = [*range(BATCH, fit.anchors, BATCH), fit.anchors]
+        totals = [*range(opening_size(fit.anchors), fit.anchors, BATCH), fit.anchors]
     else:
         totals = sorted({max(1, round(share * fit.anchors)) for share in STAGES})
     return np.diff([0, *totals]).tolist()
 
 
 def _narrow_enough(bank: Bank, scenario: str, scores: np.ndarray, width: float) -> bool:
-    belief = bank.staged[scenario].believe(scores)
+    model = bank.staged[scenario]
+    belief = believe(model, scores)
     low, high = interval(belief.score, bank.fits[scenario].half_width(belief, belief.spread))
-    return len(belief.asked) >= FEWEST_TO_STOP and high - low <= width
+    everywhere = np.isin(model.subscenarios, model.subscenarios[belief.asked]).all()
+    return bool(everywhere and len(belief.asked) >= FEWEST_TO_STOP and high - low <= width)

@@ -7,8 +7,11 @@ import numpy as np
 
 from tinyops.bank.bank import Bank
 from tinyops.errors import InputError
+from tinyops.procedures.estimators import estimate_scenarios
 from tinyops.results import Estimate, Result
 from tinyops.stats import drift
+from tinyops.stats.belief import believe
+from tinyops.stats.constants import GUESSING_MARGIN
 from tinyops.stats.drift import Reading
 from tinyops.stats.population import ability_of, at
 
@@ -38,10 +41,14 @@ def read_signals(bank: Bank, result: Result, earlier: Sequence[Result] = ()) -> 
     if np.isnan(scores).all():
         raise InputError("A result has no answer to any of the bank's items. Give the bank that it was measured with.")
     before = np.array([_mask(bank, one.audit) for one in earlier[-COMPARED_RESULTS:]], bool).reshape(-1, len(scores))
+    # The result counts its audit items, so they can only check an estimate that is made without them.
+    unaudited = estimate_scenarios(bank, np.where(audit, np.nan, scores))
     return {
-        scenario: _signals(bank, scenario, result[scenario], scores[part], audit[part], before[:, part])
+        scenario: _signals(
+            bank, scenario, result[scenario], unaudited[scenario].score, scores[part], audit[part], before[:, part]
+        )
         for scenario, part in bank.columns.items()
-        if scenario in result and not np.isnan(scores[part][~audit[part]]).all()
+        if scenario in result and scenario in unaudited
     }
 
 
@@ -50,29 +57,36 @@ def is_leak(excess: Reading | None) -> bool:
 
 
 def _signals(
-    bank: Bank, scenario: str, found: Estimate, scores: np.ndarray, audit: np.ndarray, before: np.ndarray
+    bank: Bank,
+    scenario: str,
+    found: Estimate,
+    checked: float,
+    scores: np.ndarray,
+    audit: np.ndarray,
+    before: np.ndarray,
 ) -> Signals:
+    """Return one scenario's signals, of which `error` is that of `checked`, the score from the anchors alone."""
     answered, weights = ~np.isnan(scores), bank.weights[bank.columns[scenario]]
     anchors = answered & ~audit
     audited = answered & audit & ~_reused(audit, before, int(np.sum(~anchors)))
     model = None if "other_protocol" in found.flags else bank.staged.get(scenario)
     if model:
-        expected = model.believe(np.where(anchors, scores, np.nan)).expected()
+        expected = believe(model, np.where(anchors, scores, np.nan)).expected()
         curve = at(model.population.curves, ability_of(scores[answered].mean() if audit.any() else found.score))
         dispersion = float(np.median(model.population.dispersion))
     else:
-        expected = curve = np.full(len(scores), np.clip(found.score, 0.02, 0.98))
+        expected = curve = np.full(len(scores), np.clip(checked, 0.02, 0.98))
         dispersion = 1.0
     reach, error, used = (found.high - found.low) / 2, None, anchors | audited
     if audited.any():
-        error = drift.audit_error(found.score, scores, audited, ~anchors, expected, weights, dispersion)
+        error = drift.audit_error(checked, scores, audited, ~anchors, expected, weights, dispersion)
     if not model:
         return Signals(reach, error)
     # Above the range the interval widens because the bank is losing its grip, which excuses no error.
     if "above_range" in found.flags and not bank.asks_random_items(scenario):
         reach = min(reach, LEAST_TOLERANCE)
     # A model that guesses follows no pattern, and every run begins so.
-    guessing = "below_range" in found.flags and scores[answered].mean() < bank.fits[scenario].chance + 0.1
+    guessing = "below_range" in found.flags and scores[answered].mean() < bank.fits[scenario].chance + GUESSING_MARGIN
     return Signals(
         reach,
         error,

@@ -7,11 +7,12 @@ from typing import Any, Literal
 import numpy as np
 
 from tinyops.bank.bank import Bank
-from tinyops.bank.fits import DEFAULT_REACH, Check, Fit
+from tinyops.bank.fits import Check, Fit
 from tinyops.procedures.assemble import Calibration, with_anchors, with_parameters
 from tinyops.procedures.estimators import estimate_scenarios
 from tinyops.procedures.rounds import rounds
-from tinyops.stats.staged import LEAST_CAUTION
+from tinyops.stats.belief import believe
+from tinyops.stats.constants import CAUTIONS, CLEARLY, PRIOR_TRIALS, REACH_PER_MEAN, REACH_QUANTILE, STAGED_REACH
 from tinyops.stats.survey import random_error
 
 FOLDS = 4
@@ -19,11 +20,8 @@ BUDGETS = (0.25, 0.5, 2)
 """The other numbers of anchors that are checked, as multiples of the bank's."""
 MOST_TESTED = {"families": 24, "strongest": 20, "other budgets": 10}
 """Of each fold."""
-CAUTIONS = (LEAST_CAUTION, 0.03, 0.2, 1.0)
 FEWEST_TRUSTED = 15
 """Fewer reference models than this cannot show that a bank beats random items."""
-PRIOR_TRIALS = 30
-"""How many held-out models the default reach of an interval is worth."""
 
 
 @dataclass(frozen=True)
@@ -111,7 +109,7 @@ def _trials(bank: Bank, scores: np.ndarray, fold: Fold, calibration: Calibration
 def _tuning(scenario: str, trials: Sequence[_Trial]) -> dict[str, float]:
     """The caution with clearly the least error, and the reach that would have covered 95% of the errors."""
     judged = [(trial, truth) for trial in trials if (truth := trial.truth(scenario)) is not None]
-    beliefs = [one.bank.staged[scenario].believe(one.given[one.bank.columns[scenario]]) for one, _ in judged]
+    beliefs = [believe(one.bank.staged[scenario], one.given[one.bank.columns[scenario]]) for one, _ in judged]
     if len(beliefs) < 2 or min(belief.spread for belief in beliefs) == 0:
         return {}
     scores, spreads = np.array([[belief.under(caution) for caution in CAUTIONS] for belief in beliefs]).T
@@ -119,14 +117,9 @@ def _tuning(scenario: str, trials: Sequence[_Trial]) -> dict[str, float]:
     best = int(np.argmin([_upper_bound(row - errors[0]) for row in errors]))
     # A quantile of so few errors is noisy, so it is averaged with what their mean implies under a heavy-tailed law.
     standardised = errors[best] / spreads[best]
-    reach = (np.quantile(standardised, 0.96) + 2.7 * standardised.mean()) / 2
-    reach += (DEFAULT_REACH - reach) * PRIOR_TRIALS / (PRIOR_TRIALS + len(beliefs))
-    limit = 1.2 * np.quantile([belief.misfit for belief in beliefs], 0.95)
-    return {
-        "caution": CAUTIONS[best],
-        "reach": round(float(reach), 3),
-        "misfit_limit": round(max(float(limit), 1.5), 3),
-    }
+    reach = (np.quantile(standardised, REACH_QUANTILE) + REACH_PER_MEAN * standardised.mean()) / 2
+    reach += (STAGED_REACH - reach) * PRIOR_TRIALS / (PRIOR_TRIALS + len(beliefs))
+    return {"caution": CAUTIONS[best], "reach": round(float(reach), 3)}
 
 
 def _beats_random(outcomes: Sequence[tuple[float, float, bool]], models: int) -> bool:
@@ -137,7 +130,7 @@ def _beats_random(outcomes: Sequence[tuple[float, float, bool]], models: int) ->
 
 def _upper_bound(values: np.ndarray) -> float:
     """Of their mean, at about 93%."""
-    return float(values.mean() + 1.5 * values.std(ddof=1) / np.sqrt(len(values)))
+    return float(values.mean() + CLEARLY * values.std(ddof=1) / np.sqrt(len(values)))
 
 
 def _check(held_out: Any, anchors: int, outcomes: Sequence[tuple[float, float, bool]]) -> Check:

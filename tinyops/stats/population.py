@@ -6,15 +6,15 @@ from functools import cached_property
 import numpy as np
 from scipy.special import expit, logit
 
+from tinyops.stats.constants import LEAST_VARIANCE, SCORE_MARGIN, SHAPE_ABILITIES, SHAPES, TRUSTED_QUANTILE
+
 GRID = np.linspace(-6, 5, 45)
 """The abilities at which the curves are kept."""
-LEAST_VARIANCE = 0.02
-"""Added to an item's variance when residuals are standardised, so that a lucky answer does not set a pattern."""
 
 
 def ability_of(score: np.ndarray | float) -> np.ndarray:
     """Ability is the logit of the true score, kept finite at 0 and 1."""
-    return logit(0.005 + 0.99 * np.clip(score, 0, 1))
+    return logit(SCORE_MARGIN + (1 - 2 * SCORE_MARGIN) * np.clip(score, 0, 1))
 
 
 def at(curves: np.ndarray, ability: np.ndarray | float) -> np.ndarray:
@@ -54,8 +54,8 @@ class Population:
 
     @cached_property
     def known_range(self) -> tuple[float, float]:
-        """Of ability. The few strongest models are too few to vouch for their own level."""
-        return float(self.abilities.min()), float(np.quantile(self.abilities, 0.97))
+        """The lowest and the highest ability that the reference models vouch for."""
+        return float(self.abilities.min()), float(np.quantile(self.abilities, TRUSTED_QUANTILE))
 
     @cached_property
     def curves(self) -> np.ndarray:
@@ -67,13 +67,13 @@ class Population:
 
     @cached_property
     def shapes(self) -> np.ndarray:
-        """(items, 5): a basis for how the curves change within the reference range."""
-        curves = at(self.curves, np.linspace(self.abilities.min(), self.abilities.max(), 12))
-        return np.ascontiguousarray(np.linalg.svd(curves - curves.mean(axis=0), full_matrices=False)[2][:5].T)
+        """(items, SHAPES): a basis for how the curves change within the reference range."""
+        curves = at(self.curves, np.linspace(self.abilities.min(), self.abilities.max(), SHAPE_ABILITIES))
+        return np.ascontiguousarray(np.linalg.svd(curves - curves.mean(axis=0), full_matrices=False)[2][:SHAPES].T)
 
     @cached_property
     def shape_factors(self) -> np.ndarray:
-        """(grid, 5): the curves in that basis."""
+        """(grid, SHAPES): the curves in that basis."""
         return self.curves @ self.shapes
 
     def expected(self) -> np.ndarray:

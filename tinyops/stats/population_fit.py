@@ -3,16 +3,30 @@
 import numpy as np
 from scipy.special import expit, logit
 
+from tinyops.stats.constants import (
+    COMPARED_MODELS,
+    COPY_CORRELATION,
+    COPY_POWER,
+    CURVE_SPREADS,
+    FACTORS,
+    KNOT_SPACING,
+    LARGEST_LOGIT,
+    LEAST_CHANCE,
+    LEAST_EIGENVALUE,
+    LIKENESS_CENTRES,
+    LIKENESS_FEATURES,
+    LIKENESS_LEVELS,
+    LIKENESS_LOADINGS,
+    LOADING_WEIGHT,
+    LONGEST_STEP,
+    NEWTON_STEPS,
+    OFF_RANGE_VARIANCE,
+    RASCH_PRECISION,
+    RASCH_STEPS,
+    SCORE_MARGIN,
+    TINY,
+)
 from tinyops.stats.population import GRID, Population, ability_of, at, residual_scale
-
-FACTORS = 64
-LIKENESS_FEATURES = 32
-KNOT_SPACING = 1.0
-PRIOR_SPREADS = {"level": 2.0, "slope": 0.4, "bend": 0.6}
-OFF_RANGE_VARIANCE = 1.0
-"""Of an item's logit, per squared unit of ability beyond the reference range. It flattens extrapolated curves."""
-COMPARED_MODELS = 500
-NEWTON_STEPS = 8
 
 
 def fit_population(scores: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> Population:
@@ -47,11 +61,12 @@ def rasch(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Abilities and difficulties of P = sigmoid(ability − difficulty), with a weak prior that keeps them finite."""
     seen, given = ~np.isnan(scores), np.nan_to_num(scores)
     ability, easiness = (np.zeros(size, np.float32) for size in scores.shape)
-    for _ in range(12):
+    for _ in range(RASCH_STEPS):
         for axis, parameter in ((0, easiness), (1, ability)):
             chance = expit(ability[:, None] + easiness) * seen
-            gradient = np.sum(given - chance, axis=axis) - 0.1 * parameter
-            parameter += np.clip(gradient / (np.sum(chance * (1 - chance), axis=axis) + 0.1), -1.5, 1.5)
+            gradient = np.sum(given - chance, axis=axis) - RASCH_PRECISION * parameter
+            curvature = np.sum(chance * (1 - chance), axis=axis) + RASCH_PRECISION
+            parameter += np.clip(gradient / curvature, -LONGEST_STEP, LONGEST_STEP)
     return ability - ability.mean(), -easiness - ability.mean()
 
 
@@ -69,13 +84,13 @@ def _fit_curves(
     terms, products = basis(abilities)
     size, items = terms.shape[1], scores.shape[1]
     prior_mean = np.array([abilities.mean(), 1, *np.zeros(len(knots))])
-    prior = np.diag([PRIOR_SPREADS["level"], PRIOR_SPREADS["slope"], *[PRIOR_SPREADS["bend"]] * len(knots)]) ** 2
+    prior = np.diag([CURVE_SPREADS["level"], CURVE_SPREADS["slope"], *[CURVE_SPREADS["bend"]] * len(knots)]) ** 2
     coefficients = np.tile(prior_mean, (items, 1))
     coefficients[:, 0] = logit((scores.sum(axis=0) + 0.5) / (len(scores) + 1))
     counted = seen
     for step in range(NEWTON_STEPS):
         chance = expit(terms @ coefficients.T.astype(np.float32))
-        if step == 2:
+        if step == 2:  # the curves are now good enough to show which models are copies
             votes = _votes((scores - chance) * seen / residual_scale(chance), rng)
             counted = seen * votes[:, None]
         precision = np.linalg.inv(prior)
@@ -83,7 +98,7 @@ def _fit_curves(
         covariance = np.linalg.inv(curvature + precision)
         gradient = ((scores - chance) * counted).T @ terms - (coefficients - prior_mean) @ precision
         move = np.einsum("ijk,ik->ij", covariance, gradient)
-        coefficients += move / np.maximum(1, np.abs(move).max(axis=1, keepdims=True) / 1.5)
+        coefficients += move / np.maximum(1, np.abs(move).max(axis=1, keepdims=True) / LONGEST_STEP)
         if step:
             prior_mean = coefficients.mean(axis=0)
             prior = np.cov(coefficients.T, bias=True) + covariance.mean(axis=0)
@@ -97,21 +112,23 @@ def _fit_curves(
 
 def _match_scores(logits: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Shift the curves so that at each ability they add up to its score."""
-    goal = np.clip((expit(GRID) - 0.005) / 0.99, 0.001, 0.998).astype(np.float32)
-    for _ in range(10):
+    goal = (expit(GRID) - SCORE_MARGIN) / (1 - 2 * SCORE_MARGIN)
+    goal = np.clip(goal, LEAST_CHANCE, 1 - LEAST_CHANCE).astype(np.float32)
+    for _ in range(NEWTON_STEPS):
         chance = expit(logits)
-        logits = logits + np.clip((goal - chance @ weights) / (chance * (1 - chance) @ weights + 1e-9), -2, 2)[:, None]
-    return np.clip(logits, -12, 12)
+        step = (goal - chance @ weights) / (chance * (1 - chance) @ weights + TINY)
+        logits = logits + np.clip(step, -LONGEST_STEP, LONGEST_STEP)[:, None]
+    return np.clip(logits, -LARGEST_LOGIT, LARGEST_LOGIT)
 
 
 def _votes(residuals: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Less than 1 for a model whose residuals others repeat."""
-    directions = residuals / (np.linalg.norm(residuals, axis=1, keepdims=True) + 1e-6)
+    directions = residuals / (np.linalg.norm(residuals, axis=1, keepdims=True) + TINY)
     others = rng.permutation(len(residuals))[:COMPARED_MODELS]
     correlation = directions @ directions[others].T
     correlation[others, np.arange(len(others))] = 0
-    copies = np.sum(correlation**2 * (correlation > 0.2), axis=1) * len(residuals) / len(others)
-    return (1 + copies) ** -0.7
+    copies = np.sum(correlation**2 * (correlation > COPY_CORRELATION), axis=1) * len(residuals) / len(others)
+    return (1 + copies) ** -COPY_POWER
 
 
 def _leading_directions(rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -123,20 +140,21 @@ def _leading_directions(rows: np.ndarray, rng: np.random.Generator) -> np.ndarra
             span = np.linalg.qr(rows @ (rows.T @ span))[0]
         rows = span.T @ rows
     variance, mixes = np.linalg.eigh((rows @ rows.T).astype(float))
-    kept = np.flatnonzero(variance > 1e-4 * variance.max() + 1e-6)[::-1][:count]
+    kept = np.flatnonzero(variance > LEAST_EIGENVALUE * variance.max() + TINY)[::-1][:count]
     return rows.T @ (mixes[:, kept] / np.sqrt(variance[kept])).astype(np.float32)
 
 
 def _likeness(curves: np.ndarray, abilities: np.ndarray, loadings: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Nyström features of a Gaussian kernel on an item's loadings and its difficulty for strong and weak models."""
-    levels = logit(np.clip(at(curves, np.quantile(abilities, [0.9, 0.3])), 0.003, 0.997)).T
-    levels = (levels - levels.mean(axis=0)) / (levels.std(axis=0) + 1e-3) * [1, 0.6]
-    points = np.column_stack([levels, loadings[:, :4] * 0.4 * np.sqrt(len(loadings))])
-    centres = rng.permutation(points)[:200]
+    levels = at(curves, np.quantile(abilities, list(LIKENESS_LEVELS)))
+    levels = logit(np.clip(levels, SCORE_MARGIN, 1 - SCORE_MARGIN)).T
+    levels = (levels - levels.mean(axis=0)) / (levels.std(axis=0) + TINY) * list(LIKENESS_LEVELS.values())
+    points = np.column_stack([levels, loadings[:, :LIKENESS_LOADINGS] * LOADING_WEIGHT * np.sqrt(len(loadings))])
+    centres = rng.permutation(points)[:LIKENESS_CENTRES]
 
     def kernel(some: np.ndarray) -> np.ndarray:
         return np.exp(some @ centres.T - (np.sum(some**2, axis=1)[:, None] + np.sum(centres**2, axis=1)) / 2)
 
     variance, mixes = np.linalg.eigh(kernel(centres))
-    kept = np.flatnonzero(variance > 1e-3)[::-1][:LIKENESS_FEATURES]
+    kept = np.flatnonzero(variance > LEAST_EIGENVALUE * variance.max())[::-1][:LIKENESS_FEATURES]
     return kernel(points) @ (mixes[:, kept] / np.sqrt(variance[kept]))

@@ -3,6 +3,7 @@
 import numpy as np
 
 from tinyops.stats.anchors import AnchorSet
+from tinyops.stats.constants import MOST_UNANSWERED
 
 BETWEEN_SUBSCENARIOS = 0.2
 """A generous standard deviation of subscenarios' scores, for those that have no answer."""
@@ -14,10 +15,11 @@ def stratified_sample(
     """A systematic sample in proportion to weight, along the items in order of subscenario and difficulty."""
     if count >= len(weights):
         return AnchorSet(np.arange(len(weights)), weights)
-    chances = weights * count
+    chances = _chances_of_every_subscenario(weights, subscenarios, count)
+    sizes = chances.copy()
     while chances.max() > 1:
         sure = chances >= 1
-        chances = np.where(sure, 1, weights * (count - sure.sum()) / weights[~sure].sum())
+        chances = np.where(sure, 1, sizes * (count - sure.sum()) / sizes[~sure].sum())
     order = np.lexsort((rng.random(len(weights)), difficulty, subscenarios))
     places = np.searchsorted(np.cumsum(chances[order]), rng.uniform(1e-6, 1 - 1e-6) + np.arange(count))
     positions = np.unique(order[places])
@@ -25,16 +27,32 @@ def stratified_sample(
     return AnchorSet(positions, shares / shares.sum())
 
 
+def _chances_of_every_subscenario(weights: np.ndarray, subscenarios: np.ndarray, count: int) -> np.ndarray:
+    """Return chances in proportion to weight, but raised to one item for each subscenario where `count` allows."""
+    totals = np.bincount(subscenarios, weights)
+    raised, rate = np.zeros(len(totals), bool), float(count)
+    while np.sum(totals > 0) < count and (short := (totals > 0) & (totals * rate < 1) & ~raised).any():
+        raised |= short
+        rate = (count - raised.sum()) / totals[~raised].sum()
+    return weights * np.where(raised[subscenarios], 1 / totals[subscenarios], rate)
+
+
 def answer_weights(asked: np.ndarray, weights: np.ndarray, subscenarios: np.ndarray, design: AnchorSet) -> np.ndarray:
-    """What each answer stands for: the design's weight if it chose them all, else its share of its subscenario."""
-    planned = np.zeros(len(weights))
-    planned[design.positions] = design.weights
-    if planned[asked].all() and planned[asked].sum() > 0.8:
-        shares = planned[asked]
-    else:
-        groups = subscenarios[asked]
-        shares = np.bincount(subscenarios, weights)[groups] / np.bincount(groups)[groups]
+    """Return what each answer stands for: its weight in the `design` or, beyond that, its share of its subscenario."""
+    groups = subscenarios[asked]
+    planned = design.weights[np.isin(design.positions, asked)].sum() > 1 - MOST_UNANSWERED
+    # Equal shares within subscenarios are right only if none is left out.
+    if planned and (np.isin(asked, design.positions).all() or not np.isin(subscenarios, groups).all()):
+        return pooled_weights(asked, design, 1)
+    shares = np.bincount(subscenarios, weights)[groups] / np.bincount(groups)[groups]
     return shares / shares.sum()
+
+
+def pooled_weights(asked: np.ndarray, design: AnchorSet, worth: float) -> np.ndarray:
+    """Return weights for the design's items, each `worth` that many random ones, and for others drawn by weight."""
+    shares = np.ones(max(asked.max(), design.positions.max()) + 1)
+    shares[design.positions] = design.weights * len(design.positions) * worth
+    return shares[asked] / shares[asked].sum()
 
 
 def survey_spread(

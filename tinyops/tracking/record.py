@@ -14,7 +14,8 @@ import pyarrow.parquet as pq
 from tinyops.errors import TrackingError
 from tinyops.records import Answer, Origin
 
-FORMAT = 1
+FORMAT = 2
+"""In format 1 an estimate names no estimator, and leaves the audit items out."""
 RECORD = "record.json"
 ANSWERS = "answers.parquet"
 

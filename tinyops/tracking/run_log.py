@@ -21,6 +21,7 @@ from mlflow.entities import Metric, RunTag
 from mlflow.exceptions import MlflowException
 
 from tinyops.errors import BankError
+from tinyops.progress import log
 from tinyops.records import Answer
 from tinyops.tracking.record import ANSWERS, RECORD, Record, read_answers, read_record
 from tinyops.tracking.store import Store, despite_rivals
@@ -115,6 +116,7 @@ class RunLog:
 
     def _publish(self, record: Record, claims: list[Claim]) -> None:
         client, series, origin = self.store.client, self.series, record.origin
+        present = self.store.run(self.run_id).data.tags
         tags = {name: getattr(origin, name) for name in ("checkpoint", "fingerprint", "engine", "dtype")}
         tags |= {
             "bank": record.bank["ref"],
@@ -124,6 +126,7 @@ class RunLog:
         if record.kind == "estimate":
             flags = {name: found["flags"] for name, found in record.result["scenarios"].items() if found["flags"]}
             tags["flags"] = "; ".join(f"{name}: {', '.join(raised)}" for name, raised in flags.items()) or "none"
+            tags |= self._estimator_tags(record, present)
         if superseded := claims[:-1]:
             tags[f"superseded.{record.step}"] = ", ".join(claim.path for claim in superseded)
         # The count comes last, as the sign that the rest is there.
@@ -133,7 +136,6 @@ class RunLog:
             for name in names
             if math.isfinite(record.metrics[name])
         ]
-        present = self.store.run(self.run_id).data.tags
         with self.store.calling("log the scores"):
             for gap in present.keys() & {f"{series}.{state}.{record.step}" for state in ("failed", "missed")}:
                 with suppress(MlflowException):  # another watcher was faster
@@ -143,6 +145,17 @@ class RunLog:
             despite_rivals(partial(log_batch, tags=[RunTag(*tag) for tag in changed]))
             for start in range(0, len(points), _METRICS_PER_CALL):
                 despite_rivals(partial(log_batch, points[start : start + _METRICS_PER_CALL]))
+
+    def _estimator_tags(self, record: Record, present: Mapping[str, str]) -> dict[str, str]:
+        """Return the version of the record's estimator, and a mark on its step if the series had another until now."""
+        version = _version(record)
+        # Release 0.1 tagged an estimate's flags, but not its estimator.
+        before = present.get(f"{self.series}.estimator", "1") if f"{self.series}.flags" in present else version
+        if before == version:
+            return {"estimator": version}
+        note = f"Version {version} of the estimator made this step's score, and version {before} the one logged before."
+        log.warning("Step %d: %s `tinyops bank rescore` estimates every step with one version.", record.step, note)
+        return {"estimator": version, f"estimator_changed.{record.step}": note}
 
     def _parameters(self) -> dict[str, str]:
         return dict(self.store.run(self.run_id).data.params)
@@ -160,6 +173,11 @@ class RunLog:
     def _artifact_root(self) -> str:
         """Downloading by run id would read the whole run for every file."""
         return str(self.store.run(self.run_id).info.artifact_uri)
+
+
+def _version(record: Record) -> str:
+    names = (found.get("estimator") or "1" for found in record.result["scenarios"].values())
+    return str(next(names, "1").rpartition("/")[2])
 
 
 def count_metric(kind: str) -> str:

@@ -76,7 +76,9 @@ def flagged(result: Result, diagnostics: Diagnostics) -> Result:
 def estimate_metrics(result: Result, diagnostics: Diagnostics) -> dict[str, float]:
     return _by_name(
         {
-            name: {"gp_irt": found.score, "low": found.low, "high": found.high} | _notable(diagnostics.get(name, {}))
+            name: {"gp_irt": found.score, "low": found.low, "high": found.high}
+            | _flag_metrics(found)
+            | _notable(diagnostics.get(name, {}))
             for name, found in with_mean(result).items()
         }
     )
@@ -99,6 +101,11 @@ def sample_metrics(samples: Mapping[str, Samples]) -> dict[str, float]:
             for name, found in samples.items()
         }
     )
+
+
+def _flag_metrics(found: Estimate) -> dict[str, float]:
+    """Return whether the point is flagged, and its score under each flag's name, to mark it on the score's chart."""
+    return {"flagged": bool(found.flags)} | {f"flags/{flag}": found.score for flag in found.flags}
 
 
 def _notable(diagnostics: Mapping[str, float]) -> dict[str, float]:

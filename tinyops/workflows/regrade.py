@@ -80,11 +80,9 @@ def _regrade_step(scoring: Scoring, stored: Mapping[str, tuple[Record, list[Answ
         for answer in sorted(answers, key=lambda answer: answer.trial):
             every[answer.item_id].append(answer.score)
         trials = {item: every[item] for item in every.keys() - audit}
-        result = estimate(
-            bank, dict.fromkeys(trials, np.nan) | averages(trials), samples=max(map(len, trials.values()))
-        )
+        result = estimate(bank, dict.fromkeys(every, np.nan) | averages(every), samples=max(map(len, every.values())))
         diagnostics[kind] = diagnose(answers, trials)
-        result = results[kind] = flagged(replace(result, answers=averages(every), audit=audit), diagnostics[kind])
+        result = results[kind] = flagged(replace(result, audit=audit), diagnostics[kind])
         if kind == "samples":
             samples = {name: found for name, found in summarise(bank, trials).items() if found.trials > 1}
         metrics = {

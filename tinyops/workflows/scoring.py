@@ -62,8 +62,7 @@ class Scoring:
             checkpoint = LoadedCheckpoint(worker, source, settings)
             run_id, step = place(checkpoint.origin)
             ask_for_trial = partial(self._asker, checkpoint, answers, rounds, advance)
-            # Each checkpoint gets audit items of its own, and the same ones when it is scored again.
-            seed = xxhash.xxh32_intdigest(f"{settings.seed}/{checkpoint.origin.fingerprint}".encode())
+            seed = self.audit_seed(checkpoint.origin)
             width = {"sample_width" if effort.samples > 1 else "width": effort.width}
             result, samples = measure_sampled(
                 bank, ask_for_trial, effort.samples, audit=settings.audit, seed=seed, **width
@@ -99,6 +98,10 @@ class Scoring:
             samples=samples,
             seconds=seconds | {"total": perf_counter() - start},
         )
+
+    def audit_seed(self, origin: Origin) -> int:
+        """Return a seed that gives each checkpoint audit items of its own, and the same ones at every scoring."""
+        return xxhash.xxh32_intdigest(f"{self.services.settings.seed}/{origin.fingerprint}".encode())
 
     def _asker(
         self,

@@ -1,7 +1,7 @@
 """Comparing versions of a bank, and carrying a run's history over to another."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tinyops.bank.bank import Bank
@@ -9,6 +9,7 @@ from tinyops.errors import BankError, InputError
 from tinyops.procedures.measure import estimate, measure
 from tinyops.results import Result
 from tinyops.tracking.banks import errors_in_points
+from tinyops.tracking.record import Record
 from tinyops.tracking.run_log import RunLog
 from tinyops.workflows.asking import BankChoice
 from tinyops.workflows.evaluation import Evaluation, diagnose, estimate_metrics, flagged
@@ -55,7 +56,7 @@ def rescore(services: Services, run_id: str, choice: BankChoice, source: str) ->
         answers = list(filter(askable.would_ask, stored.answers(richest)))
         usable = {answer.item_id for answer in answers}
         known = {item: score for item, score in richest.result["answers"].items() if item in usable}
-        result = _estimated(askable.bank, known, 1 + max((answer.trial for answer in answers), default=0))
+        result = _estimated(scoring, record, known, 1 + max((answer.trial for answer in answers), default=0))
         answers = [answer for answer in answers if answer.item_id in result.answers]
         diagnostics = diagnose(answers, ())
         result = flagged(result, diagnostics)
@@ -76,11 +77,14 @@ def rescore(services: Services, run_id: str, choice: BankChoice, source: str) ->
     return scoring.services.settings.series, evaluations
 
 
-def _estimated(bank: Bank, known: Mapping[str, float], samples: int) -> Result:
-    """Where every item was answered, the bank gets to ask its own anchors."""
+def _estimated(scoring: Scoring, record: Record, known: Mapping[str, float], samples: int) -> Result:
+    """Return the estimate from the `known` scores. Where they are all there, the bank asks as it would the model."""
+    bank, audit, seed = scoring.askable.bank, scoring.services.settings.audit, scoring.audit_seed(record.origin)
     if len(known) == len(bank.items):
-        return measure(bank, lambda item_ids: [known[item] for item in item_ids], samples=samples)
-    return estimate(bank, known, samples=samples)
+        return measure(bank, lambda item_ids: [known[item] for item in item_ids], audit, seed, samples=samples)
+    return replace(
+        estimate(bank, known, samples=samples), audit=tuple(filter(known.__contains__, record.result["audit"]))
+    )
 
 
 def _facts(bank: Bank) -> dict[str, Any]:
