@@ -52,7 +52,8 @@ def pick(prior: Prior, shares: np.ndarray, asked: np.ndarray, spent: np.ndarray,
     noise, sizes = shares @ prior.noise, np.sqrt(shares @ prior.sizes**2)
     unmet = np.bincount(scenario.subscenarios[asked], minlength=scenario.subscenarios.max() + 1) == 0
     unlike = shares @ np.maximum(prior.novelty / NOVELTIES[-1], prior.replaced > 0)
-    most = min(MOST_CANDIDATES, int(count * scenario.tuning.choice / unlike))
+    # Where the bank says nothing about the model, a choice can only add bias, so every candidate is asked.
+    most = min(MOST_CANDIDATES, int(count * scenario.tuning.choice * (shares @ (prior.replaced < 1)) / unlike))
     items = _candidates(scenario, noise, spent, unmet, count, most)
 
     # Pooling hides that the hypotheses' means differ, so losses and gains come in as two more patterns.
