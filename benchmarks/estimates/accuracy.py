@@ -27,8 +27,8 @@ UNTUNED_MATRICES = ("math500", "bbh", "gsm8k_zeroeval", "gsm8k_chat_2025")
 """No setting may be chosen on these."""
 
 
-def replay(bank: Bank, row: np.ndarray) -> Result:
-    return measure(bank, lambda ids: row[[bank.column_of[item] for item in ids]])
+def replay(bank: Bank, row: np.ndarray, seed: int = 0) -> Result:
+    return measure(bank, lambda ids: row[[bank.column_of[item] for item in ids]], seed=seed)
 
 
 def one_round(bank: Bank, row: np.ndarray) -> Result:

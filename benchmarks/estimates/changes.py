@@ -5,7 +5,6 @@ python benchmarks/estimates/changes.py tuned|untuned|one_round|unlike|flags
 
 import sys
 from collections.abc import Callable
-from dataclasses import replace
 from importlib import import_module
 
 import numpy as np
@@ -14,7 +13,6 @@ from accuracy import MATRICES, UNTUNED_MATRICES, one_round, replay, yardstick
 from alterations import CHANCE, Alteration, alterations, untuned_alterations
 
 from tinyops import fit_bank, load_bank
-from tinyops.procedures.assemble import with_anchors
 
 change_yardstick = import_module("change_yardstick")
 Alter = Callable[[pd.DataFrame, np.ndarray, np.random.Generator], dict[str, Alteration]]
@@ -82,18 +80,17 @@ def in_one_round() -> pd.DataFrame:
 
 
 def unlike() -> pd.DataFrame:
-    """Measure models that ignore the question on the built-in ARC bank, and with 99 other seeds for its items."""
+    """Measure models that ignore the question on the built-in ARC bank, with 200 seeds each."""
     keys = pd.read_json(MATRICES / "arc/items.jsonl", lines=True)
-    built_in, found = load_bank("arc_challenge"), []
-    for seed in range(100):
-        bank = with_anchors(replace(built_in, seed=seed), built_in.anchors, None, None) if seed else built_in
-        models = [(f"always {letter}", keys.answer == place) for place, letter in enumerate("ABCD")]
-        models += [("guessing", rng.integers(keys.choices.str.len()) == keys.answer) for _ in range(3 if seed else 300)]
-        for name, right in [*models, ("all right", keys.answer >= 0), ("all wrong", keys.answer < 0)]:
-            one, truth = replay(bank, right.to_numpy(float)).mean, right.mean()
-            row = {"true": 100 * truth, "estimate": 100 * one.score, "covered": one.low <= truth <= one.high}
-            found.append({"seed": "others" if seed else "built in", "model": name, **row})
-    return pd.DataFrame(found).groupby(["seed", "model"], sort=False).mean()
+    bank, found = load_bank("arc_challenge"), []
+    for seed in range(200):
+        models = {f"always {letter}": keys.answer == place for place, letter in enumerate("ABCD")}
+        models |= {"guessing": rng.integers(keys.choices.str.len()) == keys.answer, "all right": keys.answer >= 0}
+        for name, right in models.items():
+            one, truth = replay(bank, right.to_numpy(float), seed).mean, right.mean()
+            covered = one.low <= truth <= one.high
+            found.append({"model": name, "true": 100 * truth, "estimate": 100 * one.score, "covered": covered})
+    return pd.DataFrame(found).groupby("model", sort=False).mean()
 
 
 def flags() -> pd.DataFrame:

@@ -1,6 +1,6 @@
 """Choose the settings in `tinyops.stats.constants.Tuning`, starting from the present ones.
 
-    python benchmarks/estimates/tune.py [--steps 12] [--pairs 3000]
+    python benchmarks/estimates/tune.py [--steps 8] [--pairs 3000]
 
 The loss is the error on real models, inside and above the reference range, plus the error on altered models, plus the
 squared share of each kind of change that is hidden or overstated. Each step measures the same models under pairs of
@@ -24,14 +24,13 @@ from tinyops.stats.population_fit import fit_population
 from tinyops.stats.prior import Scenario
 from tinyops.stats.threads import one_thread
 
-ANCHORS = 100
 KINDS = {"publisher": 0.2, "date": 0.07, "frontier": 0.23, "altered": 0.5}
 """How often each kind of model is drawn."""
-ERROR_WEIGHTS = {"publisher": 0.75, "date": 0.25, "frontier": 0.6, "altered": 0.8}
-HIDDEN_WEIGHT = 8.0
-"""Hiding a tenth of every change costs as much as 8% more error on real models."""
+ERROR_WEIGHTS = {"publisher": 0.75, "date": 0.25, "frontier": 0.6, "altered": 1.0}
+HIDDEN_WEIGHT = 12.0
+"""Hiding a tenth of every change costs as much as 12% more error on real models."""
 LEAST_CHANGE = 0.03
-NUDGE, RATE = 0.35, 1.2
+NUDGE, RATE = 0.35, 0.7
 """In the logarithm of a setting."""
 BOUNDS = {"change_chance": 0.9, "small_change": 0.35, "unexplained": 1.0}
 
@@ -63,10 +62,12 @@ def load_cases() -> list[Case]:
 
 
 def error_of(scenario: Scenario, row: np.ndarray) -> float:
-    counts = np.diff([0, *np.round(np.multiply(STAGES, ANCHORS))]).astype(int)
+    counts = np.diff([0, *np.round(np.multiply(STAGES, scenario.anchors))]).astype(int)
     scores = np.full(len(row), np.nan)
     for stage, count in enumerate(counts):
-        items = next_items(scenario, scores, ~np.isnan(scores), count) if stage else opening_items(scenario, count)
+        items = (
+            next_items(scenario, scores, ~np.isnan(scores), count, scenario.seed) if stage else opening_items(scenario)
+        )
         scores[items] = row[items]
     return believe(scenario, scores).score - row @ scenario.weights
 
@@ -112,7 +113,7 @@ def gradient(trials: list, history: dict[tuple[str, str, str], list]) -> np.ndar
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=12)
+    parser.add_argument("--steps", type=int, default=8)
     parser.add_argument("--pairs", type=int, default=3000, help="of measurements in each step")
     options = parser.parse_args()
     CASES, path, history = load_cases(), [asdict(Tuning())], defaultdict(list)

@@ -24,6 +24,10 @@ def test_a_saved_bank_measures_the_same_and_keeps_notes(tmp_path):
     assert (tmp_path / "notes.txt").read_text() == "mine"
 
 
+def test_a_bank_of_items_alone_has_the_hash_that_runs_of_release_0_1_are_pinned_to():
+    assert plain_bank(100, quiz=[10, 200]).digest == "aa1c8c4096c9"
+
+
 def test_saving_does_not_replace_another_folder(tmp_path):
     (tmp_path / "thesis.txt").write_text("mine")
     with pytest.raises(BankError, match="not a bank"):
@@ -48,9 +52,10 @@ def test_an_edit_is_noticed(tmp_path):
 
 
 @pytest.mark.parametrize("method", ["staged", "paper"])
-def test_combined_banks_estimate_as_they_do_apart(method):
+def test_combined_banks_estimate_as_they_do_apart(method, tmp_path):
     banks = replace(plain_bank(10, quiz=50), about={"private": True}, seed=5), fitted(method)
-    both = combine_banks(banks)
+    combine_banks(banks).save(tmp_path)
+    both = read_bank(tmp_path)
     together = measure(both, Row(both, [*MODEL[:50], *MODEL]))
     for bank in banks:
         for scenario, alone in measure(bank, Row(bank, MODEL)).items():

@@ -12,6 +12,7 @@ from tests.populations import fitted
 from tests.replay import Row, item_table
 from tinyops.procedures.assemble import with_anchors
 from tinyops.procedures.measure import estimate, measure
+from tinyops.procedures.refit import fresh_anchors
 from tinyops.procedures.simulate import simulate_references
 
 SIZE = 1172
@@ -84,11 +85,10 @@ def test_guessing_is_estimated_without_bias():
 
 def test_always_one_letter_is_estimated_without_bias(shared):
     keys = pd.read_json(shared / "data/matrices/arc/items.jsonl", lines=True).answer.to_numpy()
-    rows = np.repeat(keys == np.arange(4)[:, None], 10, axis=0).astype(float)
-    found = estimates(rows)
-    assert np.abs(errors(found, rows).reshape(4, 10).mean(axis=1)).max() < 0.03
-    assert covered(found, rows) >= 0.9
-    assert covered(found[::10], rows[::10]) == 1
+    for row in (keys == np.arange(4)[:, None]).astype(float):
+        found, rows = [measure(arc(), Row(arc(), row), seed=seed).mean for seed in range(30)], np.tile(row, (30, 1))
+        assert abs(errors(found, rows).mean()) < 0.04
+        assert covered(found, rows) >= 0.9
 
 
 @pytest.mark.parametrize("score", [0, 1])
@@ -106,12 +106,13 @@ def test_audit_items_lower_the_error():
     assert audited < 0.75 * plain
 
 
-def test_every_subscenario_is_asked_however_small():
+@pytest.mark.parametrize("anchors", [31, 50])
+def test_every_subscenario_is_asked_however_small(anchors):
     rng, items = np.random.default_rng(0), item_table(quiz=[500, *[3] * 30])
     right = rng.normal(size=(30, 1)) - rng.normal(0, 2, 590) + rng.logistic(size=(30, 590)) > 0
     right[:, 500:] = True
     table = pd.DataFrame(right.astype(float), columns=items.item_id.tolist()).assign(model=list(map(str, range(30))))
-    bank = tinyops.fit_bank(table, items, 50, weighting="item")
+    bank = tinyops.fit_bank(table, items, anchors, weighting="item")
     bank = replace(bank, fits={"quiz": bank.fits["quiz"].model_copy(update={"beats_random": True})})
     asked = [measure(bank, Row(bank, right[0]), width=width).answers for width in (None, 0.9)]
     for ids in (*asked, bank.fixed_anchors(), replace(bank, other_protocol=("quiz",)).fixed_anchors()):
@@ -119,11 +120,23 @@ def test_every_subscenario_is_asked_however_small():
 
 
 def test_a_bank_of_release_0_1_keeps_its_hash_and_takes_answers_to_the_anchors_that_it_exported():
-    bank, row = arc(), models()[0]
+    bank = arc()
     assert bank.digest == "af4a44b7b75f"
     exported = [bank.items[place].item_id for place in bank.stored_anchors("arc_challenge", "fixed").positions]
     assert len(set(exported) & set(bank.fixed_anchors())) < 50
     for ids in (exported, bank.fixed_anchors()):
-        found = estimate(bank, {item: row[bank.column_of[item]] for item in ids}).mean
-        assert "not_anchors" not in found.flags
-        assert found.low <= row.mean() <= found.high
+        found = [estimate(bank, {item: row[bank.column_of[item]] for item in ids}).mean for row in models()]
+        assert not any("not_anchors" in one.flags for one in found)
+        assert covered(found, models()) > 0.9
+
+
+def test_the_first_round_that_release_0_1_asked_of_a_small_bank_counts_as_anchors():
+    bank = replace(arc(), fits={"arc_challenge": arc().fits["arc_challenge"].model_copy(update={"anchors": 20})})
+    asked = [*bank.stored_anchors("arc_challenge", "fixed").positions[:3], *range(17)]
+    assert "not_anchors" not in estimate(bank, {bank.items[place].item_id: 1 for place in asked}).mean.flags
+
+
+def test_fresh_anchors_for_a_bank_of_release_0_1_leave_out_those_that_it_exported():
+    version = fresh_anchors(arc(), [arc().items[0].item_id])
+    assert version.retired[arc().stored_anchors("arc_challenge", "fixed").positions].all()
+    assert "release 0.1" in version.about["checks"]

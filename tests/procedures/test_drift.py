@@ -27,7 +27,7 @@ def test_a_bias_is_named_with_its_size_and_onset():
     (alert,) = check_drift(w.bank, w.stream(calm, 8) + w.stream(drifted, 5, first_seed=8)).alerts
     assert (alert.scenario, alert.cause) == ("quiz", "bias")
     assert alert.since in (7, 8)
-    assert alert.size == pytest.approx(w.measure(drifted).mean.score - drifted.mean(), abs=0.06)
+    assert alert.size == pytest.approx(w.measure(drifted, audit=0).mean.score - drifted.mean(), abs=0.06)
     assert "points too low" in str(alert)
     assert not causes(w.stream(drifted, 5), tolerance=0.3)
 

@@ -69,7 +69,7 @@ def test_patterns_are_combined_without_forming_them():
 
 def test_the_opening_draws_each_item_in_proportion_to_its_weight():
     scenario = fitted().staged["maths"]
-    drawn = np.concatenate([opening_items(replace(scenario, seed=seed), 16) for seed in range(1000)])
+    drawn = np.concatenate([opening_items(replace(scenario, seed=seed, anchors=100)) for seed in range(1000)])
     fifths = 5 * scenario.subscenarios + scenario.ease.argsort().argsort() // 80
     assert np.bincount(fifths[drawn]) / len(drawn) == pytest.approx(np.bincount(fifths, scenario.weights), rel=0.1)
     assert len(set(drawn)) == 400

@@ -98,6 +98,7 @@ def test_a_record_of_format_1_opens_and_a_change_of_estimator_is_marked_at_its_s
     for step in (2, 3):
         new = with_estimate(run_id, step, Estimate(0.5, 0.4, 0.6, 125, estimator="staged/2"))
         log.deliver(written(tmp_path / str(step), new))
+        log.deliver(folder)
     assert [Result.from_dict(one.result)["quiz"].estimator for one in log.records()] == [None, "staged/2", "staged/2"]
     marks = [name for name in services.store.run(run_id).data.tags if "estimator_changed" in name]
     assert marks == ["tinyops.estimator_changed.2"]

@@ -16,7 +16,7 @@ from tinyops.protocols.protocol import Protocol
 from tinyops.records import Item
 from tinyops.stats.anchors import AnchorSet
 from tinyops.stats.gp_irt import Irt
-from tinyops.stats.picking import one_round_items, opening_items, opening_size
+from tinyops.stats.picking import one_round_items, opening_items
 from tinyops.stats.population import Population
 from tinyops.stats.prior import Scenario
 
@@ -121,6 +121,7 @@ class Bank:
                 self.fits[scenario].caution,
                 self.seeds.get(scenario, self.seed),
                 self.retired[part],
+                self.fits[scenario].anchors,
             )
             for scenario, part in self.columns.items()
             if f"{scenario}/scores" in self.parameters
@@ -150,7 +151,7 @@ class Bank:
             return self.stored_anchors(scenario, "random")
         if not self.has_earlier_anchors(scenario):
             return self.stored_anchors(scenario, "fixed")
-        positions = one_round_items(self.staged[scenario], self.fits[scenario].anchors)
+        positions = one_round_items(self.staged[scenario])
         return AnchorSet(positions, np.zeros(len(positions)))
 
     def stored_anchors(self, scenario: str, name: str) -> AnchorSet:
@@ -161,7 +162,7 @@ class Bank:
         """Return the positions that every model is asked first, under the bank's own protocol."""
         fit = self.fits[scenario]
         if self.picks_items(scenario) and fit.picks_by_answers:
-            return opening_items(self.staged[scenario], opening_size(fit.anchors))
+            return opening_items(self.staged[scenario])
         return self.stored_anchors(scenario, "fixed" if self.picks_items(scenario) else "random").positions
 
     def has_earlier_anchors(self, scenario: str) -> bool:

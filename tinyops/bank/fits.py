@@ -1,12 +1,16 @@
 """What a bank records about each scenario's fit, and about its reference models."""
 
+import math
 from typing import Literal
 
 from pydantic import PositiveInt
 
 from tinyops.config import Frozen
+from tinyops.stats import survey
 from tinyops.stats.belief import Belief
-from tinyops.stats.constants import CAUTIONS, CHANGED_REACH, STAGED_REACH
+from tinyops.stats.constants import CAUTIONS, CHANGED_REACH, NORMAL_REACH, STAGED_REACH
+
+EARLIER_CHECKS = "The cross-validated errors are those of release 0.1's estimator, which were lower but hid changes."
 
 Method = Literal["staged", "adaptive", "paper", "random", "correctness"]
 Weighting = Literal["subscenario", "item"]
@@ -49,10 +53,15 @@ class Fit(Frozen):
     anchor_share: float = 1.0
     """gp-IRT's λ, for the one-round methods."""
 
-    def half_width(self, belief: Belief, spread: float) -> float:
-        """Return half of the 95% interval of a staged estimate with the standard deviation `spread`."""
+    def interval(self, belief: Belief, caution: float, sampling: float = 0.0) -> tuple[float, float]:
+        """Return the 95% interval of a staged estimate, to which sampled outputs add the deviation `sampling`."""
+        score, spread = belief.under(caution)
         # A shorter reach was earned on models like the reference ones, and would not hold once they change.
-        return spread * max(self.reach, STAGED_REACH + CHANGED_REACH * belief.changed)
+        reach = max(self.reach, STAGED_REACH + CHANGED_REACH * belief.changed)
+        half_width = math.hypot(reach * spread, NORMAL_REACH * sampling)
+        # Wilson's interval leans away from 0 and 1, which is right for a plain mean but not for a prediction.
+        low, high = survey.interval(score, half_width)
+        return max(0.0, min(low, score - half_width)), min(1.0, max(high, score + half_width))
 
     @property
     def picks_by_answers(self) -> bool:

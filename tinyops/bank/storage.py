@@ -88,6 +88,7 @@ def _is_bank(folder: Path) -> bool:
 def _write_files(bank: Bank, folder: Path) -> None:
     protocols = {scenario: protocol.model_dump(mode="json") for scenario, protocol in bank.protocols.items()}
     manifest = {_FORMAT_KEY: FORMAT, "digest": bank.digest, "settings": bank.settings, "protocols": protocols}
+    manifest["seeds"] = dict(bank.seeds)  # not hashed, since a combined bank's `about` has the hashes of its parts
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
     items = {name: [getattr(item, name) for item in bank.items] for name in ("item_id", "scenario", "subscenario")}
     fields = [json.dumps(dict(item.fields)) for item in bank.items]
@@ -113,4 +114,5 @@ def _assemble(folder: Path, manifest: dict[str, Any]) -> Bank:
         seed=settings["seed"],
         about=settings["about"],
         other_protocol=tuple(settings["other_protocol"]),
+        seeds=manifest.get("seeds", {}),
     )

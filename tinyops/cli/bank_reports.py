@@ -19,6 +19,8 @@ def verdicts(bank: "Bank") -> list[str]:
 
 
 def _verdict(bank: "Bank", scenario: str) -> str:
+    from tinyops.bank.fits import EARLIER_CHECKS
+
     fit, size = bank.fits[scenario], len(bank.columns[scenario])
     if fit.anchors >= size:
         return f"all {size} items are asked, so the score is exact."
@@ -29,7 +31,7 @@ def _verdict(bank: "Bank", scenario: str) -> str:
         for check in own
     )
     if bank.has_earlier_anchors(scenario):
-        errors += "These errors are those of the estimator that the bank was fitted with, which hid changes."
+        errors += EARLIER_CHECKS
     if fit.beats_random:
         return errors.strip()
     remedy = "It asks stratified random items instead." if bank.asks_random_items(scenario) else "Try --method staged."

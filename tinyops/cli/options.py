@@ -30,4 +30,4 @@ MODEL = {
     "seed": Annotated[int | None, Option(help="For sampling and random items.")],
 }
 SERIES = {"series": Annotated[str | None, Option(help="The first part of the metrics' names. Default: tinyops.")]}
-AUDIT = {"audit": Annotated[int | None, Option(help="Random extra items per scenario, which check the estimate.")]}
+AUDIT = {"audit": Annotated[int | None, Option(help="Random extra items per scenario, which count in the estimate.")]}

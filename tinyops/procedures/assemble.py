@@ -41,7 +41,11 @@ def with_anchors(bank: Bank, count: int, scores: np.ndarray | None, calibration:
         fit = bank.fits[scenario].model_copy(update={"anchors": count})
         sets = {"random": _random(bank, scenario, count, by_difficulty=True)}
         if scenario in bank.staged and fit.picks_by_answers:
-            positions = one_round_items(bank.staged[scenario], count) if count < len(part) else np.arange(len(part))
+            positions = (
+                one_round_items(replace(bank.staged[scenario], anchors=count))
+                if count < len(part)
+                else np.arange(len(part))
+            )
             sets["fixed"] = AnchorSet(positions, np.zeros(len(positions)))  # their weights depend on the answers
         elif scenario in bank.staged and scores is not None and calibration:
             block = scores[:, part][bank.parameters[f"{scenario}/models"]]

@@ -20,6 +20,7 @@ from tinyops.stats.constants import (
     SHARED_ERROR,
     UNRELATED_CHANCE,
 )
+from tinyops.stats.picking import opening_size
 from tinyops.stats.threads import one_thread
 
 
@@ -108,8 +109,10 @@ def _covers_opening(answered: _Answered) -> bool:
     bank, scenario = answered.bank, answered.scenario
     if _covers(answered, bank.opening(scenario)):
         return True
-    earlier = bank.has_earlier_anchors(scenario)
-    return earlier and _covers(answered, bank.stored_anchors(scenario, "fixed").positions[:BATCH])
+    first = slice(min(BATCH, opening_size(bank.fits[scenario].anchors)))
+    return bank.has_earlier_anchors(scenario) and _covers(
+        answered, bank.stored_anchors(scenario, "fixed").positions[first]
+    )
 
 
 def _covers(answered: _Answered, positions: np.ndarray) -> bool:
@@ -119,8 +122,8 @@ def _covers(answered: _Answered, positions: np.ndarray) -> bool:
 def _from_belief(answered: _Answered, belief: Belief, p_irt: float | None, *flags: str) -> Estimate:
     """Return the staged estimate, or gp-IRT for the anchors of a one-round method. `flags` call for more caution."""
     fit, given = answered.bank.fits[answered.scenario], answered.given
-    score, spread = belief.under(max(fit.caution, CAUTION_OFF_ANCHORS) if flags else fit.caution)
-    low, high = survey.interval(score, np.hypot(fit.half_width(belief, spread), NORMAL_REACH * answered.sampling))
+    caution = max(fit.caution, CAUTION_OFF_ANCHORS) if flags else fit.caution
+    score, (low, high) = belief.under(caution)[0], fit.interval(belief, caution, answered.sampling)
     patterns = () if "other_protocol" in flags else _pattern_flags(answered, belief)
     if fit.picks_by_answers or flags or "misaligned" in patterns or p_irt is None:
         name, shares = "staged", np.abs(belief.anchor_weights())

@@ -27,9 +27,9 @@ def measure(
 ) -> Result:
     """Ask a model at most `bank.anchors` + `audit` items of each scenario, and estimate its scores.
 
-    Every answer counts. `seed` draws the audit items and nothing else. `full` asks every item. `width` stops asking a
-    scenario once its interval is that narrow.
-    `samples` says how many trials each of `ask`'s scores is the average of.
+    Every answer counts. `seed` draws the audit items, and the later items of a model that seems unrelated to the bank.
+    `full` asks every item. `width` stops asking a scenario once its interval is that narrow. `samples` says how many
+    trials each of `ask`'s scores is the average of.
     """
     if audit < 0 or samples < 1 or not (width is None or 0 < width <= 1):
         raise InputError("audit must be 0 or more, samples 1 or more, and width a share of the scale, such as 0.05.")
@@ -49,7 +49,7 @@ def measure(
                     "estimate from. Check the log of the model, or of its grader."
                 )
 
-    for columns, last in [(np.arange(len(scores)), True)] if full else rounds(bank, scores, width):
+    for columns, last in [(np.arange(len(scores)), True)] if full else rounds(bank, scores, width, seed):
         if last:  # audit items ride along, to save a trip to the model
             spent[columns] = True
             audited = _audit_items(bank, spent, audit, seed)

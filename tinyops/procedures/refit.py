@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from tinyops.bank.bank import Bank
+from tinyops.bank.fits import EARLIER_CHECKS
 from tinyops.errors import BankError, InputError
 from tinyops.procedures.assemble import Calibration, with_anchors, with_parameters
 from tinyops.procedures.fit import fit_reference
@@ -62,6 +63,9 @@ def fresh_anchors(bank: Bank, leaked: Collection[str]) -> Bank:
     """The next version, fitted to nothing new, without the `leaked` items or their scenarios' published anchors."""
     scenarios = {bank.items[bank.column_of[item]].scenario for item in leaked}
     published = [item for item in bank.fixed_anchors() if bank.items[bank.column_of[item]].scenario in scenarios]
+    for scenario in filter(bank.has_earlier_anchors, scenarios):
+        exported = bank.columns[scenario][bank.stored_anchors(scenario, "fixed").positions]
+        published += [bank.items[column].item_id for column in exported]
     retired = sorted({*bank.about.get("retired", ()), *leaked, *published})
     version = replace(bank, about={**bank.about, "retired": retired})
     for scenario in scenarios:
@@ -81,7 +85,11 @@ def describe_refit(verdict: dict[str, Any]) -> str:
 
 
 def _child_of(parent: Bank, version: Bank, verdict: dict[str, Any]) -> Bank:
-    return replace(version, about={**version.about, "parent": parent.digest, "refit": verdict})
+    about = {**version.about, "parent": parent.digest, "refit": verdict}
+    earlier = filter(parent.has_earlier_anchors, parent.scenarios)
+    if any(version.fits[scenario].checks == parent.fits[scenario].checks for scenario in earlier):
+        about["checks"] = EARLIER_CHECKS
+    return replace(version, about=about)
 
 
 def _read_new(bank: Bank, responses: Source | Sequence[Source]) -> Reference:

@@ -7,14 +7,13 @@ import numpy as np
 from tinyops.bank.bank import Bank
 from tinyops.errors import InputError
 from tinyops.stats.belief import believe
-from tinyops.stats.constants import BATCH, STAGES
+from tinyops.stats.constants import BATCH, FEWEST_TO_STOP, STAGES
 from tinyops.stats.picking import next_items, opening_size
-from tinyops.stats.survey import interval
-
-FEWEST_TO_STOP = 20
 
 
-def rounds(bank: Bank, scores: np.ndarray, width: float | None = None) -> Iterator[tuple[np.ndarray, bool]]:
+def rounds(
+    bank: Bank, scores: np.ndarray, width: float | None = None, seed: int = 0
+) -> Iterator[tuple[np.ndarray, bool]]:
     """Each round's columns, and whether it is surely the last. The caller writes its answers into `scores`."""
     plans = {scenario: _counts(bank, scenario, width) for scenario in bank.columns}
     spent = np.zeros(len(scores), bool)
@@ -27,7 +26,7 @@ def rounds(bank: Bank, scores: np.ndarray, width: float | None = None) -> Iterat
             elif width is not None and _narrow_enough(bank, scenario, scores[part], width):
                 counts.clear()
             else:
-                chosen.append(part[next_items(bank.staged[scenario], scores[part], spent[part], count)])
+                chosen.append(part[next_items(bank.staged[scenario], scores[part], spent[part], count, seed)])
             if not counts:
                 del plans[scenario]
         if chosen:
@@ -64,6 +63,5 @@ def _counts(bank: Bank, scenario: str, width: float | None) -> list[int]:
 def _narrow_enough(bank: Bank, scenario: str, scores: np.ndarray, width: float) -> bool:
     model = bank.staged[scenario]
     belief = believe(model, scores)
-    low, high = interval(belief.score, bank.fits[scenario].half_width(belief, belief.spread))
-    everywhere = np.isin(model.subscenarios, model.subscenarios[belief.asked]).all()
-    return bool(everywhere and len(belief.asked) >= FEWEST_TO_STOP and high - low <= width)
+    low, high = bank.fits[scenario].interval(belief, model.caution)
+    return bool(not model.unmet(belief.asked).any() and len(belief.asked) >= FEWEST_TO_STOP and high - low <= width)

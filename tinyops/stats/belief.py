@@ -10,7 +10,8 @@ from tinyops.stats.constants import (
     ABILITY_TOLERANCE,
     ITEM_TRUST,
     LEAST_SPREAD,
-    LEAST_VARIANCE,
+    LINEAR_RANGE,
+    SUREST_CURVE,
 )
 from tinyops.stats.population import GRID, ability_of
 from tinyops.stats.prior import Prior, Scenario
@@ -92,15 +93,15 @@ class Belief:
 def believe(scenario: Scenario, scores: np.ndarray) -> Belief:
     """Return the belief that follows from (items,) scores with NaN where there is none, in whatever order they came."""
     asked, population = np.flatnonzero(~np.isnan(scores)), scenario.population
-    given, chance = scores[asked], np.clip(population.curves[:, asked], LEAST_VARIANCE, 1 - LEAST_VARIANCE)
+    given, chance = scores[asked], np.clip(population.curves[:, asked], 1 - SUREST_CURVE, SUREST_CURVE)
     fit = np.log(chance) @ given + np.log(1 - chance) @ (1 - given)
     posterior = softmax(fit - ((GRID - scenario.typical_abilities[0]) / ABILITY_PRIOR) ** 2 / 2)
     ability = posterior @ GRID
-    doubt = min(np.sqrt(posterior @ (GRID - ability) ** 2), 1.0)
+    doubt = min(np.sqrt(posterior @ (GRID - ability) ** 2), LINEAR_RANGE)
     # The prior is linear about one ability, so it is moved until that agrees with the score.
     for _ in range(ABILITY_STEPS):
         belief = Belief(Prior(scenario, ability, doubt), asked, given)
-        step = np.clip(ability_of(belief.score) - ability, -1, 1)
+        step = np.clip(ability_of(belief.score) - ability, -LINEAR_RANGE, LINEAR_RANGE)
         if abs(step) < ABILITY_TOLERANCE:
             break
         ability += step

@@ -1,7 +1,8 @@
-"""Every constant of the staged estimator. docs/method.md has the equations in which they stand.
+"""The constants of the staged estimator. docs/method.md has the equations in which they stand.
 
 Those of `Tuning` trade accuracy against the share of a change that is seen, and `benchmarks/estimates/tune.py` chooses
-them. The others set sizes, guard the arithmetic, or say when a flag is raised.
+them. The reaches were set on the same replays, for intervals that hold 95% of altered models' scores. The others are
+round numbers that set sizes, guard the arithmetic, or say when a flag is raised.
 """
 
 from dataclasses import dataclass
@@ -28,9 +29,9 @@ class Tuning:
     """The size of a departure that a whole scenario or subscenario shares."""
     local_spread: float = 0.17
     """The size of a departure that items of like loadings, difficulty or place in the file share."""
-    novel_chance: float = 0.11
+    novel_chance: float = 0.16
     """The prior weight of the highest novelty even inside the reference range, since training can lead anywhere."""
-    change_chance: float = 0.47
+    change_chance: float = 0.55
     """The prior weight of the hypotheses under which some answers do not follow the bank."""
     small_change: float = 0.21
     """The share of the answers that a small change replaces."""
@@ -38,7 +39,7 @@ class Tuning:
     """How unevenly a change falls on the items."""
     evidence_power: float = 0.25
     """The power of the likelihood in weighing hypotheses. Answers are not Gaussian, so it would be too sure at 1."""
-    probing: float = 2.4
+    probing: float = 3.0
     """How much picking values the items that would reveal a change, beyond what they add to the estimate."""
     choice: float = 3.1
     """For a model that is unlike the bank, the number of random candidates for each item that is picked."""
@@ -64,13 +65,24 @@ STAGES = (0.16, 0.39, 0.66, 1.0)
 BATCH = 10
 """The items per round of `adaptive`, and per turn in choosing a one-round set."""
 MOST_CANDIDATES = 700
+FEWEST_TO_STOP = 20
+"""The fewest answers at which a narrow interval ends the asking."""
+REDRAW_CHANCE = 0.25
+"""The chance of no relation to the bank from which a model's items are drawn by the measurement's own seed."""
 TYPICAL_QUANTILES = (0.5, 0.8, 0.2, 0.97)
 """The reference abilities that stand for a model of which nothing is known."""
 
 # Finding the ability about which the model is linearised.
 ABILITY_PRIOR = 2.5
 """The standard deviation of a weak prior about the median reference model."""
+SUREST_CURVE = 0.98
+"""The most that a curve is believed in that search, so that a few surprises do not move it far."""
 ABILITY_STEPS, ABILITY_TOLERANCE = 3, 0.15
+LINEAR_RANGE = 1.0
+"""The distance in ability over which the curves are about straight. It limits each step, and the doubt."""
+
+# Guards.
+LEAST_DISPERSION = 0.01
 LEAST_CHANCE = 0.001
 """How close to 0 or 1 an item's chance may come."""
 LEAST_VARIANCE = 0.02
@@ -83,14 +95,16 @@ RIDGE, RELATIVE_RIDGE = 1e-2, 1e-5
 # What is reported.
 NORMAL_REACH = 1.96
 """Half of a normal law's 95% interval, in standard deviations."""
-STAGED_REACH = 2.15
-"""The same for a staged estimate, whose errors have heavier tails. Cross-validation may only lengthen it."""
-CHANGED_REACH = 0.5
+STAGED_REACH = 2.0
+"""The same for a staged estimate. Cross-validation may only lengthen it."""
+CHANGED_REACH = 0.75
 """Added to that for a model that has surely changed, since its answers are noisier than its hypothesis says."""
 LEAST_SPREAD = 0.7
 """In answers. It makes n like answers leave room for 3/n of others, which is the rule of three."""
 SHARED_ERROR = 0.15
 """The correlation allowed for between scenarios' errors, in the interval of their mean."""
+BETWEEN_SUBSCENARIOS = 0.2
+"""A generous standard deviation of subscenarios' scores, for a survey in which some have no answer."""
 ITEM_TRUST = 0.6
 """The patterns hold some noise, which cancels in a score but not in the prediction of one item."""
 FLAG_CHANCE, FEWEST_OF_EACH = 0.8, 5

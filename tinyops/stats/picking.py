@@ -9,29 +9,37 @@ from itertools import cycle
 import numpy as np
 
 from tinyops.stats.belief import believe
-from tinyops.stats.constants import BATCH, MOST_CANDIDATES, NOVELTIES, STAGES, TINY
+from tinyops.stats.constants import BATCH, MOST_CANDIDATES, NOVELTIES, REDRAW_CHANCE, STAGES, TINY
 from tinyops.stats.prior import Prior, Scenario
 from tinyops.stats.threads import one_thread
 
 
-def opening_items(scenario: Scenario, count: int) -> np.ndarray:
+def opening_items(scenario: Scenario) -> np.ndarray:
     """Return the first items for every model: a random sample by weight, stratified by subscenario and difficulty."""
-    return _in_turn(scenario, scenario.weights, np.zeros(len(scenario.weights), bool))[:count]
+    order = _in_turn(scenario, scenario.weights, np.zeros(len(scenario.weights), bool))
+    if (spare := scenario.anchors - scenario.groups) >= 0:
+        # Second items of a subscenario must leave enough of the budget for the other subscenarios.
+        repeats = np.delete(np.arange(len(order)), np.unique(scenario.subscenarios[order], return_index=True)[1])
+        order = np.delete(order, repeats[spare:])
+    return order[: opening_size(scenario.anchors)]
 
 
 @one_thread()
-def next_items(scenario: Scenario, scores: np.ndarray, spent: np.ndarray, count: int) -> np.ndarray:
+def next_items(scenario: Scenario, scores: np.ndarray, spent: np.ndarray, count: int, seed: int) -> np.ndarray:
     """Return `count` items outside the mask `spent`, for the model that gave the (items,) `scores`."""
     belief = believe(scenario, scores)
-    return pick(belief.prior, belief.shares, belief.asked, spent, count)
+    # The bank's own draw keeps checkpoints comparable, but would repeat one error for a model such as "always A".
+    offset = np.random.default_rng(seed).random() if belief.unrelated > REDRAW_CHANCE else 0
+    return pick(belief.prior, belief.shares, belief.asked, spent, count, offset)
 
 
 @one_thread()
-def one_round_items(scenario: Scenario, count: int) -> np.ndarray:
+def one_round_items(scenario: Scenario) -> np.ndarray:
     """Return items for a model of which nothing is known. After the opening, typical abilities take turns to pick."""
     priors = cycle(Prior(scenario, ability, scenario.tuning.bandwidth) for ability in scenario.typical_abilities)
-    chosen, everything = opening_items(scenario, opening_size(count)), np.arange(len(scenario.weights))
-    while len(chosen) < min(count, len(everything)):
+    chosen, everything = opening_items(scenario), np.arange(len(scenario.weights))
+    count = min(scenario.anchors, len(everything))
+    while len(chosen) < count:
         prior = next(priors)
         shares, spent = np.exp(prior.log_chances(scenario.caution)), np.isin(everything, chosen)
         chosen = np.append(chosen, pick(prior, shares, chosen, spent, min(BATCH, count - len(chosen))))
@@ -43,18 +51,24 @@ def opening_size(anchors: int) -> int:
     return max(1, round(STAGES[0] * anchors))
 
 
-def pick(prior: Prior, shares: np.ndarray, asked: np.ndarray, spent: np.ndarray, count: int) -> np.ndarray:
+def pick(
+    prior: Prior, shares: np.ndarray, asked: np.ndarray, spent: np.ndarray, count: int, offset: float = 0
+) -> np.ndarray:
     """Return the items that, one after another, most reduce the variance of the score.
 
     The hypotheses are pooled by their `shares`. A subscenario that has no answer yet goes before the others.
+    Another `offset` in [0, 1) gives another draw of candidates.
     """
     scenario, shares = prior.scenario, shares.astype(np.float32)
     noise, sizes = shares @ prior.noise, np.sqrt(shares @ prior.sizes**2)
-    unmet = np.bincount(scenario.subscenarios[asked], minlength=scenario.subscenarios.max() + 1) == 0
+    unmet = scenario.unmet(asked)
     unlike = shares @ np.maximum(prior.novelty / NOVELTIES[-1], prior.replaced > 0)
     # Where the bank says nothing about the model, a choice can only add bias, so every candidate is asked.
     most = min(MOST_CANDIDATES, int(count * scenario.tuning.choice * (shares @ (prior.replaced < 1)) / unlike))
-    items = _candidates(scenario, noise, spent, unmet, count, most)
+    # Neyman's allocation. A free choice would seek out unusual items, which mislead about an unfamiliar model.
+    items = _candidates(
+        scenario, _in_turn(scenario, scenario.weights * np.sqrt(noise), spent, offset), unmet, count, most
+    )
 
     # Pooling hides that the hypotheses' means differ, so losses and gains come in as two more patterns.
     probes = np.column_stack([prior.curve, 1 - prior.curve])
@@ -87,22 +101,16 @@ def pick(prior: Prior, shares: np.ndarray, asked: np.ndarray, spent: np.ndarray,
     return items[chosen]
 
 
-def _candidates(
-    scenario: Scenario, noise: np.ndarray, spent: np.ndarray, unmet: np.ndarray, count: int, most: int
-) -> np.ndarray:
-    """Return a random sample with Neyman's allocation, and an item of each `unmet` subscenario that it lacks.
-
-    A free choice seeks out unusual items, and those mislead about a model that the bank does not know.
-    """
-    order = _in_turn(scenario, scenario.weights * np.sqrt(noise), spent)
+def _candidates(scenario: Scenario, order: np.ndarray, unmet: np.ndarray, count: int, most: int) -> np.ndarray:
+    """Return from `count` to `most` of the first items in `order`, and the first of each `unmet` subscenario."""
     usable = len(order) if scenario.retired is None else int(np.sum(~scenario.retired[order]))
     groups, firsts = np.unique(scenario.subscenarios[order], return_index=True)
     return np.union1d(order[: max(count, min(most, usable))], order[firsts[unmet[groups]]])
 
 
-def _in_turn(scenario: Scenario, sizes: np.ndarray, spent: np.ndarray) -> np.ndarray:
+def _in_turn(scenario: Scenario, sizes: np.ndarray, spent: np.ndarray, offset: float = 0) -> np.ndarray:
     """Order the unspent items so that any first few are drawn in proportion to `sizes`. Retired items come last."""
-    turns, free = scenario.lots / sizes, np.flatnonzero(~spent)
+    turns, free = (scenario.lots + offset) % 1 / sizes, np.flatnonzero(~spent)
     if scenario.retired is not None:
         turns = turns + scenario.retired * turns.max()
     return free[np.argsort(turns[free])]

@@ -18,6 +18,7 @@ from tinyops.stats.constants import (
     CAUTIONS,
     LARGE_CHANGE,
     LEAST_CHANCE,
+    LEAST_DISPERSION,
     NOVELTIES,
     NOVELTY_SPREAD,
     RELATIVE_RIDGE,
@@ -41,7 +42,18 @@ class Scenario:
     """The novelty to expect of a model inside the reference range."""
     seed: int = 0
     retired: np.ndarray | None = None  # (items,) mask of those to pick only when no others are left
+    anchors: int = 100
+    """How many items a model is asked."""
     tuning: Tuning = field(default_factory=Tuning)
+
+    @cached_property
+    def groups(self) -> int:
+        """The number of subscenarios."""
+        return int(self.subscenarios.max()) + 1
+
+    def unmet(self, asked: np.ndarray) -> np.ndarray:
+        """Return a mask of the subscenarios that must still be asked. None must if the anchors cannot reach all."""
+        return (np.bincount(self.subscenarios[asked], minlength=self.groups) == 0) & (self.groups <= self.anchors)
 
     @cached_property
     def typical_abilities(self) -> np.ndarray:
@@ -62,7 +74,7 @@ class Scenario:
     @cached_property
     def departures(self) -> np.ndarray:
         """The (items, departures) patterns in which a model may differ from every reference model."""
-        size, groups = len(self.weights), int(self.subscenarios.max()) + 1
+        size, groups = len(self.weights), self.groups
         broad = [np.ones((size, 1)), *([np.eye(groups, dtype=np.float32)[self.subscenarios]] if groups > 1 else [])]
         local = [self.population.likeness, _bumps(self.ease.argsort().argsort() / size), _bumps(np.arange(size) / size)]
         scaled = np.hstack(broad) * self.tuning.level_spread, np.hstack(local) * self.tuning.local_spread
@@ -159,7 +171,7 @@ class Prior:
         ridge = RIDGE + RELATIVE_RIDGE * covariance.diagonal().max()
         root = np.linalg.cholesky(covariance + ridge * np.eye(len(centre))).astype(np.float32)
         # Beyond the range, fractional scores may be as dispersed as right-or-wrong ones.
-        dispersion = max(float(shares @ population.dispersion), RIDGE) ** (1 / (1 + float(self._beyond)))
+        dispersion = max(float(shares @ population.dispersion), LEAST_DISPERSION) ** (1 / (1 + float(self._beyond)))
         return self._familiar(centre), root, dispersion
 
     def _familiar(self, factors: np.ndarray) -> np.ndarray:

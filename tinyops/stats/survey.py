@@ -3,10 +3,7 @@
 import numpy as np
 
 from tinyops.stats.anchors import AnchorSet
-from tinyops.stats.constants import MOST_UNANSWERED
-
-BETWEEN_SUBSCENARIOS = 0.2
-"""A generous standard deviation of subscenarios' scores, for those that have no answer."""
+from tinyops.stats.constants import BETWEEN_SUBSCENARIOS, MOST_UNANSWERED, TINY
 
 
 def stratified_sample(
@@ -15,8 +12,8 @@ def stratified_sample(
     """A systematic sample in proportion to weight, along the items in order of subscenario and difficulty."""
     if count >= len(weights):
         return AnchorSet(np.arange(len(weights)), weights)
-    chances = _chances_of_every_subscenario(weights, subscenarios, count)
-    sizes = chances.copy()
+    sizes, rate = _with_every_subscenario(weights, subscenarios, count)
+    chances = sizes * rate
     while chances.max() > 1:
         sure = chances >= 1
         chances = np.where(sure, 1, sizes * (count - sure.sum()) / sizes[~sure].sum())
@@ -27,14 +24,14 @@ def stratified_sample(
     return AnchorSet(positions, shares / shares.sum())
 
 
-def _chances_of_every_subscenario(weights: np.ndarray, subscenarios: np.ndarray, count: int) -> np.ndarray:
-    """Return chances in proportion to weight, but raised to one item for each subscenario where `count` allows."""
+def _with_every_subscenario(weights: np.ndarray, subscenarios: np.ndarray, count: int) -> tuple[np.ndarray, float]:
+    """Return the weights, raised to draw from each subscenario if `count` allows, and the draws per unit weight."""
     totals = np.bincount(subscenarios, weights)
     raised, rate = np.zeros(len(totals), bool), float(count)
-    while np.sum(totals > 0) < count and (short := (totals > 0) & (totals * rate < 1) & ~raised).any():
+    while np.sum(totals > 0) <= count and (short := (totals > 0) & (totals * rate < 1 - TINY) & ~raised).any():
         raised |= short
         rate = (count - raised.sum()) / totals[~raised].sum()
-    return weights * np.where(raised[subscenarios], 1 / totals[subscenarios], rate)
+    return weights / np.where(raised, totals * rate, 1)[subscenarios], rate
 
 
 def answer_weights(asked: np.ndarray, weights: np.ndarray, subscenarios: np.ndarray, design: AnchorSet) -> np.ndarray:

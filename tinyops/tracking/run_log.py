@@ -147,12 +147,12 @@ class RunLog:
                 despite_rivals(partial(log_batch, points[start : start + _METRICS_PER_CALL]))
 
     def _estimator_tags(self, record: Record, present: Mapping[str, str]) -> dict[str, str]:
-        """Return the version of the record's estimator, and a mark on its step if the series had another until now."""
+        """Return the version of the record's estimator, and a mark on its step if the series had an earlier one."""
         version = _version(record)
         # Release 0.1 tagged an estimate's flags, but not its estimator.
         before = present.get(f"{self.series}.estimator", "1") if f"{self.series}.flags" in present else version
-        if before == version:
-            return {"estimator": version}
+        if int(version) <= int(before):  # an earlier step's record may be published again
+            return {"estimator": before}
         note = f"Version {version} of the estimator made this step's score, and version {before} the one logged before."
         log.warning("Step %d: %s `tinyops bank rescore` estimates every step with one version.", record.step, note)
         return {"estimator": version, f"estimator_changed.{record.step}": note}
