@@ -67,7 +67,7 @@ def test_a_change_is_seen_whole(change):
     seen = 1 + np.mean(errors(found, rows) - errors(unchanged(), models())) / np.mean(rows - models())
     assert 0.85 < seen < 1.15
     assert covered(found, rows) > 0.88
-    assert flagged(found) > 0.4 > 0.1 > flagged(unchanged())
+    assert flagged(found) > 0.3 > 0.1 > flagged(unchanged())
 
 
 def test_an_unchanged_model_is_estimated_twice_as_well_as_by_random_items():

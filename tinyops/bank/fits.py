@@ -44,7 +44,7 @@ class Fit(Frozen):
     beats_random: bool = True
     """Whether the checks show that it does. If not, a `staged` or `adaptive` bank asks stratified random items."""
     caution: float = CAUTIONS[0]
-    reach: float = 2.1
+    reach: float = 2.1  # the default is part of the content hash of a bank without reference models
     """The half-width of a 95% interval that cross-validation found, in standard deviations."""
     misfit_limit: float = 1.8
     """Nothing reads this, but it is part of bank format 1 and so of every bank's content hash."""

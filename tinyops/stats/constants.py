@@ -15,31 +15,31 @@ ESTIMATOR_VERSION = 2
 class Tuning:
     """The settings that were chosen by replaying real models, as they are and with altered answers."""
 
-    bandwidth: float = 0.16
+    bandwidth: float = 0.21
     """How far in ability a reference model may be and still count as a neighbour."""
     far_weight: float = 0.089
     """The weight of a distant reference model, where a neighbour has 1."""
-    unexplained: float = 0.74
+    unexplained: float = 0.6
     """The share of an item's variance that the reference models' patterns leave as noise."""
-    noise_floor: float = 0.062
+    noise_floor: float = 0.055
     """The noise that every item has, as a share of the mean, since no item is as certain as its curve."""
-    ability_spread: float = 5.7
+    ability_spread: float = 5.5
     """At novelty 1, the standard deviation of ability."""
-    level_spread: float = 0.39
+    level_spread: float = 0.4
     """The size of a departure that a whole scenario or subscenario shares."""
-    local_spread: float = 0.17
+    local_spread: float = 0.18
     """The size of a departure that items of like loadings, difficulty or place in the file share."""
-    novel_chance: float = 0.16
+    novel_chance: float = 0.17
     """The prior weight of the highest novelty even inside the reference range, since training can lead anywhere."""
-    change_chance: float = 0.55
+    change_chance: float = 0.52
     """The prior weight of the hypotheses under which some answers do not follow the bank."""
-    small_change: float = 0.21
+    small_change: float = 0.2
     """The share of the answers that a small change replaces."""
-    patchiness: float = 3.1
+    patchiness: float = 3.7
     """How unevenly a change falls on the items."""
-    evidence_power: float = 0.25
+    evidence_power: float = 0.29
     """The power of the likelihood in weighing hypotheses. Answers are not Gaussian, so it would be too sure at 1."""
-    probing: float = 3.0
+    probing: float = 3.6
     """How much picking values the items that would reveal a change, beyond what they add to the estimate."""
     choice: float = 3.1
     """For a model that is unlike the bank, the number of random candidates for each item that is picked."""
@@ -95,9 +95,9 @@ RIDGE, RELATIVE_RIDGE = 1e-2, 1e-5
 # What is reported.
 NORMAL_REACH = 1.96
 """Half of a normal law's 95% interval, in standard deviations."""
-STAGED_REACH = 2.0
+STAGED_REACH = 2.1
 """The same for a staged estimate. Cross-validation may only lengthen it."""
-CHANGED_REACH = 0.75
+CHANGED_REACH = 0.65
 """Added to that for a model that has surely changed, since its answers are noisier than its hypothesis says."""
 LEAST_SPREAD = 0.7
 """In answers. It makes n like answers leave room for 3/n of others, which is the rule of three."""
@@ -107,7 +107,7 @@ BETWEEN_SUBSCENARIOS = 0.2
 """A generous standard deviation of subscenarios' scores, for a survey in which some have no answer."""
 ITEM_TRUST = 0.6
 """The patterns hold some noise, which cancels in a score but not in the prediction of one item."""
-FLAG_CHANCE, FEWEST_OF_EACH = 0.8, 5
+FLAG_CHANCE, FEWEST_OF_EACH = 0.9, 5
 """The chance of a change from which a result is flagged, if it has that many right answers and wrong ones."""
 UNRELATED_CHANCE = 0.5
 """The chance of no relation to the bank from which that flag is `misaligned`."""
