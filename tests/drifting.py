@@ -48,7 +48,8 @@ class World:
         return changed
 
     def leaked(self, row):
-        return np.where(self.is_anchor(np.ones(ITEMS)), 1.0, row)
+        """The model has been trained on the anchors that the bank exports."""
+        return np.where(np.isin(list(self.bank.column_of), self.bank.fixed_anchors()), 1.0, row)
 
 
 @cache
@@ -71,13 +72,11 @@ def bank_that_tiny_models_answer(row):
     return replace(bank, items=items, protocols={"quiz": protocol})
 
 
-def misleading_models():
-    """Two that the bank cannot tell apart, and that teach opposite lessons."""
+def well_estimated_models():
+    """The two of many whose estimates are all but exact, so that a refit can only do worse on them."""
     w = world()
-    row = w.answers(0.3, seed=7)
-    worse = row.copy()
-    worse[np.flatnonzero((row == 1) & ~w.is_anchor(row))[::10]] = 0
-    return w.table([w.better_off_the_anchors(row), worse])
+    rows = [w.answers(0.3, seed) for seed in range(40)]
+    return w.table(sorted(rows, key=lambda row: abs(w.measure(row, audit=0).mean.score - row.mean()))[:2])
 
 
 @contextmanager

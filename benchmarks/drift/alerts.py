@@ -27,8 +27,10 @@ rng = np.random.default_rng(0)
 
 
 def model(bank: Bank, row: np.ndarray, audit: int) -> Model:
-    """The anchors' answers do not depend on the seed, so they are replayed once."""
+    """Unless the model seems unrelated to the bank, its anchors do not depend on the seed, and are replayed once."""
     first = replay(bank, row)
+    if first.answers != replay(bank, row, seed=1).answers:
+        return lambda seed: replay(bank, row, audit, seed)
     free = [np.array([c for c in part if bank.items[c].item_id not in first.answers]) for part in bank.columns.values()]
 
     def measure(seed: int) -> Result:

@@ -8,7 +8,7 @@ import pytest
 
 import tinyops
 from tests.banks import points, steps
-from tests.drifting import SECRET, bank_that_tiny_models_answer, misleading_models, webhook, world
+from tests.drifting import SECRET, bank_that_tiny_models_answer, webhook, well_estimated_models, world
 from tests.models import save_tiny
 from tinyops.checkpoints.holding import FOLDER
 from tinyops.records import Origin
@@ -92,7 +92,7 @@ def test_a_leak_proposes_fresh_anchors_and_moves_nothing(cli, services, run_id, 
 
 
 def test_a_refit_that_is_worse_or_not_alone_leaves_current(cli, name, tmp_path):
-    misleading_models().to_parquet(responses := tmp_path / "new.parquet")
+    well_estimated_models().to_parquet(responses := tmp_path / "new.parquet")
     before = tinyops.load_bank(name).digest
     with Lease(load_settings(), f"refits of {name}").taken(0, 0):
         assert "Another refit" in cli("bank", "refit", responses, "--bank", name).stderr
