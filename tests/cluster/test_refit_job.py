@@ -10,7 +10,7 @@ import requests
 
 import tinyops
 from tests.banks import steps
-from tests.drifting import SECRET, bank_that_tiny_models_answer, misleading_models, webhook, world
+from tests.drifting import SECRET, bank_that_tiny_models_answer, webhook, well_estimated_models, world
 from tests.models import save_tiny
 from tests.processes import running, wait_until
 from tests.servers import TINYOPS, RayNodes
@@ -36,7 +36,7 @@ def test_drift_leads_to_a_webhook_a_job_and_a_new_current_version(run_id, tmp_pa
     bank = bank_that_tiny_models_answer(world().better_off_the_anchors(world().answers(-0.5), 0.25))
     bank = replace(bank, about={"for": run_id})  # or other tests' runs would count as its own
     register_bank(services, bank, "watched")
-    misleading_models().to_parquet(responses := tmp_path / "misleading.parquet")
+    well_estimated_models().to_parquet(responses := tmp_path / "new.parquet")
     worse = subprocess.run([*TINYOPS, "bank", "refit", responses, "--bank", "watched"], capture_output=True, text=True)
     assert "watched/2 is no improvement" in worse.stdout, worse.stderr
     for step in (1, 2, 3):
