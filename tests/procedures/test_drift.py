@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -37,6 +39,15 @@ def test_reversed_leaked_and_saturated_answers_get_their_own_causes():
     assert causes(w.stream(w.answers(0, difficulty=-w.difficulty), 4)) == ["misfit"]
     assert causes(w.stream(w.leaked(w.answers(-0.5)), 4)) == ["leak"]
     assert causes(w.stream(np.ones(ITEMS), 3, audit=0)) == ["saturation"]
+
+
+def test_the_check_is_of_the_anchors_estimate_under_the_protocol_that_the_result_had():
+    w = world()
+    row = w.answers(0, difficulty=-w.difficulty)
+    for bank in (w.bank, replace(w.bank, other_protocol=("quiz",))):
+        audited, plain = (tinyops.measure(bank, Row(bank, row), audit) for audit in (ITEMS, 0))
+        assert audited.mean.score == pytest.approx(row.mean())
+        assert check_drift(w.bank, [audited]).scenarios["quiz"].error == pytest.approx(plain.mean.score - row.mean())
 
 
 def test_reused_audit_items_count_once():

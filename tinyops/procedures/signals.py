@@ -1,7 +1,7 @@
 """The signs of drift in one result."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -41,12 +41,12 @@ def read_signals(bank: Bank, result: Result, earlier: Sequence[Result] = ()) -> 
     if np.isnan(scores).all():
         raise InputError("A result has no answer to any of the bank's items. Give the bank that it was measured with.")
     before = np.array([_mask(bank, one.audit) for one in earlier[-COMPARED_RESULTS:]], bool).reshape(-1, len(scores))
+    if other := {name for name, found in result.items() if "other_protocol" in found.flags} - {*bank.other_protocol}:
+        bank = replace(bank, other_protocol=(*bank.other_protocol, *other))
     # The result counts its audit items, so they can only check an estimate that is made without them.
     unaudited = estimate_scenarios(bank, np.where(audit, np.nan, scores))
     return {
-        scenario: _signals(
-            bank, scenario, result[scenario], unaudited[scenario].score, scores[part], audit[part], before[:, part]
-        )
+        scenario: _signals(bank, scenario, unaudited[scenario], scores[part], audit[part], before[:, part])
         for scenario, part in bank.columns.items()
         if scenario in result and scenario in unaudited
     }
@@ -57,15 +57,9 @@ def is_leak(excess: Reading | None) -> bool:
 
 
 def _signals(
-    bank: Bank,
-    scenario: str,
-    found: Estimate,
-    checked: float,
-    scores: np.ndarray,
-    audit: np.ndarray,
-    before: np.ndarray,
+    bank: Bank, scenario: str, found: Estimate, scores: np.ndarray, audit: np.ndarray, before: np.ndarray
 ) -> Signals:
-    """Return one scenario's signals, of which `error` is that of `checked`, the score from the anchors alone."""
+    """Return one scenario's signals about `found`, the estimate from its anchors alone."""
     answered, weights = ~np.isnan(scores), bank.weights[bank.columns[scenario]]
     anchors = answered & ~audit
     audited = answered & audit & ~_reused(audit, before, int(np.sum(~anchors)))
@@ -75,11 +69,11 @@ def _signals(
         curve = at(model.population.curves, ability_of(scores[answered].mean() if audit.any() else found.score))
         dispersion = float(np.median(model.population.dispersion))
     else:
-        expected = curve = np.full(len(scores), np.clip(checked, 0.02, 0.98))
+        expected = curve = np.full(len(scores), np.clip(found.score, 0.02, 0.98))
         dispersion = 1.0
     reach, error, used = (found.high - found.low) / 2, None, anchors | audited
     if audited.any():
-        error = drift.audit_error(checked, scores, audited, ~anchors, expected, weights, dispersion)
+        error = drift.audit_error(found.score, scores, audited, ~anchors, expected, weights, dispersion)
     if not model:
         return Signals(reach, error)
     # Above the range the interval widens because the bank is losing its grip, which excuses no error.
