@@ -1,7 +1,11 @@
-import pytest
+import traceback
 
-from tinyops.config import read_yaml
+import pytest
+from pydantic import TypeAdapter
+
+from tinyops.config import Address, read_yaml, validating
 from tinyops.errors import InputError
+from tinyops.settings import load_settings
 
 BOMB = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(12))
 
@@ -36,3 +40,50 @@ def test_a_merged_key_may_be_overridden(tmp_path):
 def test_a_fault_is_one_line(tmp_path, text, message):
     with pytest.raises(InputError, match=f"^[^\n]*{message}[^\n]*$"):
         read(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "tracking_uri=postgresql://me:S3CRET@host/db: 1",
+        "tracking_url: postgresql://me:S3CRET@host/db",
+        "judge_url: [postgresql://me:S3CRET@host/db]",
+        "tracking_uri: 'postgresql://me:S3CRET@host/db",
+        "webhook_url: hooks.example/S3CRET",
+    ],
+)
+def test_a_fault_in_the_settings_shows_no_password(tmp_path, text):
+    (tmp_path / "a.yaml").write_text(text)
+    with pytest.raises(InputError) as caught:
+        load_settings(tmp_path / "a.yaml")
+    assert "S3CRET" not in "".join(traceback.format_exception(caught.value))
+
+
+@pytest.mark.parametrize(
+    "address",
+    [
+        "postgresql://me:p@S3CRET@host/db",
+        "http://me:S3CRET/x@host",
+        "http://me:12/S3CRET@host:5000",
+        "https://me:p@S3CRET#x@host/v1",
+    ],
+)
+def test_an_address_whose_password_would_be_taken_for_its_host_is_refused(address):
+    with pytest.raises(InputError, match="write @ as %40") as caught, validating("Settings"):
+        TypeAdapter(Address).validate_python(address)
+    assert "S3CRET" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    "address",
+    [
+        "postgresql://me@corp:12/ab@host/db",
+        "postgresql://me:pw@host/db?user=me@corp",
+        "https://me:p@ss@host:5000/v1?auth=x",
+        "http://[::1]:5000",
+        "sqlite:///runs/a:b@c@d.db",
+        "auto",
+    ],
+)
+def test_an_address_that_its_client_reads_rightly_is_taken(address):
+    assert TypeAdapter(Address).validate_python(address) == address

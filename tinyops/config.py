@@ -1,15 +1,17 @@
-"""How YAML becomes a checked model."""
+"""How YAML and settings become a checked model."""
 
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+from urllib.parse import urlsplit
 
 import yaml
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
 
 from tinyops.errors import InputError
+from tinyops.privacy import WEB_SCHEMES, without_logins
 
 MOST_YAML_BYTES = 4 * 2**20
 
@@ -18,6 +20,26 @@ class Frozen(BaseModel):
     """Immutable, and a misspelt key is an error."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+def _check_login(address: str) -> str:
+    """Refuse a password that a client would take in part for the host, and so send to others and quote in errors."""
+    if address.partition("://")[0].lower() in WEB_SCHEMES:
+        try:
+            given, shown = urlsplit(address), urlsplit(without_logins(address))
+            is_clear = (given.hostname, given.port) == (shown.hostname, shown.port)
+        except ValueError:  # its text quotes the password
+            is_clear = False
+    else:  # SQLAlchemy ends a password at its first `@`
+        is_clear = not re.match(r"[^/]*://[^/:]*:[^@]*@[^?]*@", address)
+    if not is_clear:
+        raise ValueError(
+            "its host and port are unclear. In a password, write @ as %40, / as %2F, ? as %3F and # as %23"
+        )
+    return address
+
+
+Address = Annotated[str, AfterValidator(_check_login)]
 
 
 class _Loader(yaml.SafeLoader):
@@ -59,9 +81,9 @@ def read_yaml(path: Path) -> Any:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise InputError(
-            f"{path}, line {line} is not valid YAML: {error.problem}. "
+            f"{path}, line {line} is not valid YAML: {without_logins(str(error.problem))}. "
             "Indent with spaces, and quote text that holds `: ` or starts with `{`."
-        ) from error
+        ) from None  # the parser's own error quotes the line, which may hold a password
     except RecursionError as error:
         raise InputError(f"{path} is nested too deeply, or holds itself. Flatten it.") from error
     return content
@@ -83,4 +105,4 @@ def validating(source: object) -> Iterator[None]:
         yield
     except ValidationError as error:
         faults = (f"{'.'.join(map(str, fault['loc'])) or 'top level'}: {fault['msg']}" for fault in error.errors())
-        raise InputError(f"{source}: {'; '.join(faults)}.") from None
+        raise InputError(f"{source}: {'; '.join(map(without_logins, faults))}.") from None
