@@ -22,15 +22,16 @@ def write_lines(path, records):
     return path
 
 
-def lm_eval_log(folder, documents, task="quiz", model="org/model", time=TIME, shots=0, **metrics):
-    """`metrics` holds a list of scores for each name."""
+def lm_eval_log(folder, documents, task="quiz", model="org/model", time=TIME, shots=0, recorded=(), **metrics):
+    """`metrics` holds a list of scores for each name, and `recorded` more entries of the results file."""
     records = [
         {"doc_id": n, "doc": dict(document), "filter": "none", "metrics": list(metrics)}
         | {name: scores[n] for name, scores in metrics.items()}
         for n, document in enumerate(documents)
     ]
     path = write_lines(folder / f"samples_{task}_{time}.jsonl", records)
-    (folder / f"results_{time}.json").write_text(json.dumps({"model_name": model, "n-shot": {task: shots}}))
+    results = {"model_name": model, "n-shot": {task: shots}} | dict(recorded)
+    (folder / f"results_{time}.json").write_text(json.dumps(results))
     return path
 
 

@@ -191,6 +191,24 @@ def test_helm_leaves_out_bookkeeping_and_perturbed_copies(tmp_path):
     assert read_trials(tmp_path, items=quiz()).T.to_dict("list") == {"quiz_4": [1, 0]}
 
 
+def test_a_results_file_named_by_the_output_path_is_found_from_every_side(tmp_path):
+    for step, time in ((5, TIME), (50, "2026-02-02T00-00-00.0")):
+        samples = lm_eval_log(tmp_path, documents(quiz(1)), model=f"step-{step}", time=time, acc=[step / 50])
+        (tmp_path / f"results_{time}.json").rename(results := tmp_path / f"step{step}_{time}.json")
+        for path in (samples, results, tmp_path / f"step{step}.json"):
+            assert read_responses(path).to_numpy().tolist() == [[f"step-{step}", step / 50]]
+    assert read_responses(tmp_path).model.tolist() == ["step-5", "step-50"]
+    assert scores(tmp_path / "step5.json", items=quiz()) == {"quiz_0": 0.1}
+    samples.unlink()
+    with pytest.raises(InputError, match="--log_samples"):
+        read_responses(tmp_path / "step50.json")
+
+
+def test_a_table_with_a_time_in_its_name_is_no_results_file(tmp_path):
+    (table := tmp_path / f"scores_{TIME}.json").write_text('{"q1": 1}')
+    assert scores(table) == {"q1": 1}
+
+
 def test_a_folder_without_samples_says_how_to_get_them(tmp_path):
     lm_eval_log(tmp_path, [], acc=[]).unlink()
     for path in (tmp_path, tmp_path / f"results_{TIME}.json"):

@@ -13,6 +13,7 @@ from tests.readers.logs import quiz, write_lines
 from tinyops.errors import InputError
 from tinyops.readers.limits import LIMITS
 from tinyops.readers.responses import read_responses, read_trials
+from tinyops.records import Item
 
 CLEAN = {"a": {"007": 1.0, "q2": 0.5}, "b": {"007": 0.0}}
 WRITERS = {
@@ -38,7 +39,7 @@ def read(tmp_path):
     return read_text
 
 
-names = st.text('0179ab ,;"é/', min_size=1, max_size=5).map(str.strip).filter(bool)
+names = st.text('0179ab ,;"é/', min_size=1, max_size=5).map(lambda name: " ".join(name.split())).filter(bool)
 matrices = st.dictionaries(
     names, st.dictionaries(names, st.sampled_from([0, 0.25, 1]), min_size=1, max_size=4), min_size=1, max_size=4
 )
@@ -64,6 +65,12 @@ def test_every_format_and_layout_gives_back_what_was_written(kind, scores):
         "model,Remarks,007,q2,Average\na,checked,1,0.5,0.75\nb,,0,,0\nTotal,,1,0.5,1.5\nMean,,0.5,0.5,0.4\n",
         ",007,q2\na,1,0.5\nb,0,\n",
         '"","model","007","q2"\n"1","a",1,0.5\n"2","b",0,NA\n',
+        '"X","007","q2"\n"a",1,0.5\n"b",0,NA\n',
+        '"","X.1","X","007","q2"\n"1",1,"a",1,0.5\n"2",2,"b",0,NA\n',
+        "X,model,007,q2\n1,a,1,0.5\n2,b,0,NA\n",
+        "007,q2,x\n1,0.5,a\0\n0,,\x1b[32mb\x1b[0m\n",
+        "V1,007,q2\na,1,0.5\nb,0,\n",
+        "index,007,q2\na,1,0.5\nb,0,\n",
         "model\t007\tq2\n1\ta\t1\t0.5\n2\tb\t0\tNA\n",
         'model, 007, q2\n"a", 1, "0.5"\nb, 0\n',
         "model,007,q2,\na,1,,\nmodel,007,q2,\na,1,0.5,\nb,0,,\n",
@@ -78,6 +85,8 @@ def test_a_table_as_people_save_it_reads_like_a_clean_one(read, text):
     ("text", "message"),
     [
         ("Title\nmodel,q1,q2\na,1,0\n\nb,0,85\n", "row 5, column 'q2' holds '85'"),
+        ("X,model\n1,a\n85,b\n1,c\n", "row 3, column 'X' holds '85'"),
+        ("model,q1\na b,1\na\u00a0b,0\n", "row 2 and .*row 3 give 'a b' different scores"),
         ("model,q1\na,-0.1\n", "row 2, column 'q1' holds '-0.1'"),
         ("model,q1\na,maybe\nb,1\n", "row 2, column 'q1' holds 'maybe'"),
         ("model,q1\na,maybe\n", "its column 'q1' has none"),
@@ -190,3 +199,26 @@ def test_past_a_limit_a_table_is_refused(read, monkeypatch, unit, text):
 def test_a_real_matrix_reads_as_pandas_reads_it(shared):
     path = shared / "data/matrices/alpaca_eval/responses.parquet"
     pd.testing.assert_frame_equal(read_responses(path), pd.read_parquet(path), check_dtype=False)
+
+
+@pytest.mark.parametrize(
+    "typed", ["Café\u00a0m-1", "Café\u202fm-1", "Café  m-1", "Cafe\u0301 m-1", "Café m\u20111", "\ufeffCafé m-1\u200b"]
+)
+def test_names_that_look_the_same_are_one_model_and_one_item(read, tmp_path, typed):
+    name = "Café m-1"
+    assert as_dict(read(f"model,item,score\n{name},q1,1\n{typed},q2,0\n")) == {name: {"q1": 1, "q2": 0}}
+    assert read_trials(tmp_path / "scores.csv", model=typed).shape == (2, 1)
+    assert as_dict(read(f"model,item,score\na,{name},1\nb,{typed},0\n")) == {"a": {name: 1}, "b": {name: 0}}
+    assert read(f"model,run,q1\na,{name},1\nb,{typed},0\n").run.tolist() == [name, name]
+    joined = read_responses(pd.DataFrame({"model": [name], "q1": [1]}), pd.DataFrame({"model": [typed], "q2": [0]}))
+    assert as_dict(joined) == {name: {"q1": 1, "q2": 0}}
+
+
+def test_an_item_may_be_called_x(read):
+    assert as_dict(read("X,model,q2\n1,a,0\n0,b,1\n")) == {"a": {"X": 1, "q2": 0}, "b": {"X": 0, "q2": 1}}
+
+
+def test_ids_that_r_has_renamed_find_their_items(read):
+    items = [Item(name, "quiz", "quiz") for name in ("007", "arc/7", "a-b c", "_x")]
+    table = read('"X","X007","arc.7","a.b.c","X_x"\n"m",1,0,0.5,1\n', items=items)
+    assert as_dict(table) == {"m": {"007": 1, "arc/7": 0, "a-b c": 0.5, "_x": 1}}

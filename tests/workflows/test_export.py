@@ -16,6 +16,7 @@ from tinyops.errors import BankError, InputError
 from tinyops.procedures.fit import bank_without_reference
 from tinyops.protocols.protocol import Protocol
 from tinyops.readers.identity import text_hash
+from tinyops.readers.logs.find import find_logs
 from tinyops.workflows.asking import AskableBank
 from tinyops.workflows.estimate import estimate
 from tinyops.workflows.export import export_anchors
@@ -72,7 +73,8 @@ def run(bank, tmp_path_factory):
         patch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
         # Listing the thousands of tasks that come with lm-eval would take most of the time.
         patch.setattr(TaskManager, "__init__", partialmethod(TaskManager.__init__, include_defaults=False))
-        for command in commands:
+        chat = next(command for command in commands if "--apply_chat_template" in command)
+        for command in (*commands, f"{chat} --output_path step5.json"):
             patch.setattr(sys, "argv", [*shlex.split(command), "--device", "cpu"])
             cli_evaluate()
     return folder
@@ -107,6 +109,12 @@ def test_the_hash_of_the_text_is_enough_to_read_the_log(bank, run):
     assert (
         estimate(replace(hashed, protocols=unshot), run / "answers").answers == estimate(bank, run / "answers").answers
     )
+
+
+def test_real_results_files_give_the_model_and_the_chat_template(run):
+    logs = [*find_logs(run / "answers"), *find_logs(run / "step5.json")]
+    assert {(log.model, log.shots) for log in logs} == {("MODEL", 0)}
+    assert [log.task for log in logs if log.framing.chat_template] == ["tinyops_chat"] * 2
 
 
 def test_a_log_of_another_protocol_is_refused(bank, run):

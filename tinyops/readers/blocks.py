@@ -1,13 +1,13 @@
 """Scores from any source in one shape, and how several become one."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from tinyops.errors import InputError
-from tinyops.readers.cells import differ
+from tinyops.readers.cells import as_seen, differ
 from tinyops.readers.limits import check_matrix
 
 LABELS = ("model", "date", "run", "step")
@@ -49,9 +49,11 @@ def from_entries(
 def join(blocks: Sequence[Block]) -> Block:
     """One row per model and trial. Rows must agree wherever two have a score."""
     rows = pd.concat([block.rows for block in blocks], ignore_index=True)
+    for label in rows.columns.intersection(["model", "trial", "run"]):
+        rows[label] = rows[label].map(lambda name: as_seen(name) if isinstance(name, str) else name)
     grouped = rows.groupby(["model", "trial"], sort=False)
     if len(blocks) == 1 and grouped.ngroups == len(rows):
-        return blocks[0]
+        return replace(blocks[0], rows=rows)
     item_ids = pd.Index(list(dict.fromkeys(item_id for block in blocks for item_id in block.item_ids)))
     check_matrix("The table of all responses", grouped.ngroups, len(item_ids))
     matrix = np.full((grouped.ngroups, len(item_ids)), np.nan)

@@ -1,6 +1,7 @@
 """What a cell means, however it was typed."""
 
 import re
+import unicodedata
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ SCORE_RULE = "A score is a number from 0 to 1, true or false, or empty."
 _MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none")
 _WORDS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0} | dict.fromkeys(_MISSING, np.nan)
 _ROUNDING = 1e-6
+_UNSEEN = re.compile(r"\x1b\[[\d;]*m|[\0\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
+"""Colour codes, padding, soft hyphens, spaces without width, and marks of direction."""
 
 
 def is_empty(cell: Any) -> bool:
@@ -22,6 +25,12 @@ def as_label(cell: Any) -> str:
     if isinstance(cell, float) and cell.is_integer():
         cell = int(cell)
     return cell.strip() if isinstance(cell, str) else "" if is_empty(cell) else str(cell)
+
+
+def as_seen(name: str) -> str:
+    """Return one spelling for names that look the same: with plain spaces and hyphens, and no invisible characters."""
+    name = unicodedata.normalize("NFC", _UNSEEN.sub("", name)).replace("\u2010", "-").replace("\u2011", "-")
+    return " ".join(name.split())
 
 
 def as_labels(cells: pd.Series) -> tuple[np.ndarray, list[str]]:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tinyops.errors import InputError
-from tinyops.readers.cells import as_label, is_empty
+from tinyops.readers.cells import as_label, as_seen, is_empty
 from tinyops.readers.leaderboard import PICKLES, read_leaderboard
 from tinyops.readers.limits import check_limit
 from tinyops.readers.mapping import FIELDS, ItemSource, Record, data_set_records, map_records, read_item_sources
@@ -31,7 +31,7 @@ def read_items(source: Source | ItemSource) -> tuple[Item, ...]:
         if not item_id or not scenario:
             raise InputError(f"{place} has no {'scenario' if item_id else 'item_id'}. Give it one, or remove it.")
         for parent, name in (("", scenario), (scenario, subscenario)):
-            if (known := spellings.setdefault((parent, name.casefold().rstrip(".")), name)) != name:
+            if (known := spellings.setdefault((parent, as_seen(name).casefold().rstrip(".")), name)) != name:
                 raise InputError(f"{place} has {name!r}, where an earlier item has {known!r}. Spell them alike.")
         item = Item(item_id, scenario, subscenario or scenario, fields)
         first_place, first = items.setdefault(item_id, (place, item))

@@ -1,5 +1,6 @@
 """Wide tables (a column per item) and long ones (a row per score)."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -25,6 +26,8 @@ _LABELS = {
 _ITEM = ("item_id", "item", "question_id")
 _SCORE = ("score", "correct", "is_correct")
 _SUMMARIES = {"total", "sum", "average", "avg", "mean", "accuracy", "score"}
+_ROW_NAMES = re.compile(r"(?i)X(\.\d+)?|V1|Row\.names|rowname|rn|index|level_0")
+"""What R and pandas call an unnamed first column once they have read it, or have made a column of the rows' names."""
 _COLUMNS_AT_ONCE = 1000
 
 
@@ -33,6 +36,9 @@ def read_layout(source: Source, matcher: Matcher, metrics: Sequence[str]) -> Blo
     if not len(table) or not table.headers:
         raise InputError(f"{table.name} holds no scores. Check that it is the right file.")
     check_limit(table.name, len(table), "scores")
+    for made_up in list(filter(_ROW_NAMES.fullmatch, table.headers)):
+        if _names_rows(table, made_up, matcher):
+            table.unname(made_up)
     headers = {label: header for label, names in _LABELS.items() if (header := table.find(*names))}
     labels = {label: table.column(header) for label, header in headers.items()}
     item, score = table.find(*_ITEM, "question"), table.find(*metrics, *_SCORE)
@@ -49,6 +55,19 @@ def read_layout(source: Source, matcher: Matcher, metrics: Sequence[str]) -> Blo
     if "model" not in labels and "trial" not in labels and len(table) > 1:
         raise table.lacks("model", "It needs that and a column per item, or the columns item_id and score.")
     return _read_wide(table, labels, [name for name in table.headers if name not in headers.values()], matcher)
+
+
+def _names_rows(table: Table, header: str, matcher: Matcher) -> bool:
+    """Tell the rows' names or numbers from an item's scores that happen to have such a header."""
+    if matcher.items is not None and header in matcher.items:
+        return False
+    cells = table.column(header)
+    scores, labels = as_scores(cells.to_frame()), [label for label in as_labels(cells)[1] if label]
+    if not np.isfinite(scores).any():
+        return bool(np.isinf(scores).any())
+    # Row numbers stand first and never repeat. A 0 or a 1 alone is more likely a score.
+    counts = header == table.headers[0] and len(labels) == cells.count() and all(map(str.isdecimal, labels))
+    return counts and bool(np.isinf(scores).any())
 
 
 def _read_wide(table: Table, labels: dict[str, pd.Series], headers: list[str], matcher: Matcher) -> Block:

@@ -1,12 +1,13 @@
 """Which item an answer is for: by id or by text, never by position."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from tinyops.readers.cells import folded
+from tinyops.readers.cells import as_seen, folded
 from tinyops.readers.identity import question_text, text_hash
 from tinyops.records import Item
 
@@ -43,12 +44,15 @@ class Matcher:
 
     def __init__(self, items: Sequence[Item] | None) -> None:
         self.items = None if items is None else {item.item_id: item for item in items}
+        self._first_spellings: dict[str, str] = {}
 
     def by_id(self, name: str) -> str | None:
-        """The item of that id, or the only one whose id differs from it in letter case and spacing alone."""
-        if self.items is None or name in self.items:
+        """Return the item of that id, or the only one that differs in letter case and spacing, or that R renames so."""
+        if self.items is None:
+            return self._first_spellings.setdefault(as_seen(name), name)
+        if name in self.items:
             return name
-        alike = self._by_spelling.get(_spelling(name), ())
+        alike = self._by_spelling.get(_spelling(name)) or self._by_name_in_r.get(name, [])
         return alike[0] if len(alike) == 1 else None
 
     def match(self, task: str, documents: Iterable[Document]) -> dict[Document, str]:
@@ -104,6 +108,15 @@ class Matcher:
             index[_spelling(item_id)].append(item_id)
         return index
 
+    @cached_property
+    def _by_name_in_r(self) -> dict[str, list[str]]:
+        """`read.csv` passes headers through `make.names`, so that `7` becomes `X7`, and `arc/7` becomes `arc.7`."""
+        index = defaultdict(list)
+        for item_id in self.items or ():
+            prefix = "" if re.match(r"[^\W\d_]|\.(?!\d)", item_id) else "X"
+            index[prefix + re.sub(r"[^\w.]", ".", item_id)].append(item_id)
+        return index
+
 
 def _agrees(item: Item, document: Document) -> bool:
     """A translation or a rewording keeps its original's id, and is another item all the same."""
@@ -129,4 +142,4 @@ def _made_id(task: str, document: Document, taken: set[str]) -> str | None:
 
 
 def _spelling(name: str) -> str:
-    return "_".join(name.casefold().replace("-", " ").split())
+    return "_".join(as_seen(name).casefold().replace("-", " ").split())

@@ -8,6 +8,7 @@ import pandas as pd
 from tinyops.errors import InputError
 from tinyops.readers.blocks import LABELS as LABELS
 from tinyops.readers.blocks import Block, average_trials, join
+from tinyops.readers.cells import as_seen
 from tinyops.readers.items import read_items
 from tinyops.readers.layouts import read_layout
 from tinyops.readers.leaderboard import PICKLES, read_leaderboard
@@ -43,6 +44,7 @@ def read_trials(
 ) -> pd.DataFrame:
     """One model's scores: a row per answered item, by id, and a column per trial. NaN where a trial has no score."""
     block = _read(sources, items, metric, settle)
+    model = model and as_seen(model)
     models = list(dict.fromkeys(block.rows.model))
     if model not in models and (model is not None or len(models) > 1):
         listed = ", ".join(map(repr, models[:10])) + (f" and {len(models) - 10} more" if models[10:] else "")

@@ -44,16 +44,24 @@ class Table:
                 self._positions[header] = position
                 continue
             cells = read([position]).iloc[:, 0]
-            labels = [label for label in as_labels(cells)[1] if label]
-            if labels and self._positions and not header.startswith("__"):
+            if any(as_labels(cells)[1]) and self._positions and not header.startswith("__"):
                 raise InputError(f"{name}: column {position + 1} has cells but no header. Name it or remove it.")
-            if not all(label.isdigit() and label == str(int(label)) for label in labels):
-                self.row_names = cells
+            self._name_rows(cells)
         self.headers = list(self._positions)
         self._folded = [folded(header) for header in self.headers]
 
     def __len__(self) -> int:
         return len(self._numbers)
+
+    def unname(self, header: str) -> None:
+        """Treat a column as one without a header, which names or counts the rows."""
+        self._name_rows(self.column(header))
+        position = self.headers.index(header)
+        del self._positions[header], self.headers[position], self._folded[position]
+
+    def _name_rows(self, cells: pd.Series) -> None:
+        if not all(label.isdigit() and label == str(int(label)) for label in as_labels(cells)[1] if label):
+            self.row_names = cells
 
     def place(self, row: int) -> str:
         return f"{self.name}, {self._unit} {self._numbers[row]}"

@@ -1,19 +1,24 @@
 """Reading another harness's log the way a bank's protocols ask."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 
+from tinyops import progress
 from tinyops.bank.bank import Bank
 from tinyops.errors import InputError
 from tinyops.protocols.generation import Generation
 from tinyops.protocols.likelihood import Choice, Letter
 from tinyops.protocols.prompts import Prompt, Prompter
 from tinyops.protocols.protocol import Protocol
+from tinyops.readers.logs.find import find_logs
 from tinyops.readers.logs.log import Log, Reply
-from tinyops.readers.logs.scores import metric_names, named
-from tinyops.readers.matching import Document
+from tinyops.readers.logs.scores import CHANCE_OVERLAP, metric_names, named
+from tinyops.readers.matching import Document, Matcher
+from tinyops.readers.tables import Source
 from tinyops.records import Answer, Item
 from tinyops.settings import Settings
 
@@ -71,6 +76,23 @@ class LogReading:
         return [answer.score for answer in answers]
 
 
+def warn_of_other_protocols(bank: Bank, sources: Sequence[Source]) -> None:
+    """Say so if reference models' logs record another way of asking than the bank's."""
+    matcher, found = Matcher(bank.items), []
+    paths = [Path(source) for source in sources if bank.protocols and isinstance(source, str | Path)]
+    for log in (log for path in paths for log in find_logs(path)):
+        ways = {name: way for name, protocol in bank.protocols.items() if (way := _asked_otherwise(protocol, log))}
+        if not ways or any(sample.reply for sample in log.samples):  # an exported task has its shots in the prompt
+            continue
+        matched = matcher.match(log.task, (sample.document for sample in log.samples)).values()
+        own = [ways[name] for item in matched if (name := bank.items[bank.column_of[item]].scenario) in ways]
+        if len(own) >= CHANCE_OVERLAP * len(log.samples):
+            found.append(f"{log.name} was run {own[0]}")
+    if found:
+        message = "Some logs (%d) are of another protocol than the bank's: %s. Leave them out, or fit by theirs."
+        progress.log.warning(message, len(found), found[0])
+
+
 def _answer(prompt: Prompt, reply: Reply) -> Answer:
     scoring, item = prompt.protocol.scoring, prompt.item
     if isinstance(scoring, Generation):
@@ -92,9 +114,26 @@ def _own_metrics(protocol: Protocol) -> list[str]:
     return ["acc", "acc_norm"] if isinstance(scoring, Letter) else ["acc"]
 
 
+def _asked_otherwise(protocol: Protocol, log: Log) -> str | None:
+    """Return the first way in which a log records that its prompts were not the protocol's."""
+    if log.shots not in (None, protocol.shots):
+        return f"with {log.shots} shots"
+    if (framing := log.framing) is None:
+        return None
+    if (framing.chat_template is not None) != protocol.chat:
+        return f"{'without' if protocol.chat else 'with'} a chat template"
+    if protocol.chat_template not in (None, framing.chat_template):
+        return "with another chat template"
+    if framing.has_system_prompt != bool(protocol.system):
+        return f"{'without' if protocol.system else 'with'} a system prompt"
+    if protocol.chat and protocol.shots and not framing.shots_as_turns:
+        return "with its shots in one turn"
+    return None
+
+
 def _differs(protocol: Protocol, log: Log, offered: list[str], chosen: list[str]) -> bool:
     own = set(_own_metrics(protocol))
-    if log.shots not in (None, protocol.shots):
+    if _asked_otherwise(protocol, log):
         return True
     if isinstance(protocol.scoring, Generation) and own.isdisjoint(offered):
         return _LIKELIHOOD_METRICS.issuperset(chosen)

@@ -14,10 +14,11 @@ _KEEP_SAMPLES = "Run lm-eval with --log_samples, and Inspect without --no-log-sa
 
 def find_logs(path: Path) -> Iterator[Log]:
     """Nothing for a file that is no log. A folder must hold one, at any depth."""
+    results = [] if path.is_dir() else lm_eval.results_files(path)
     if path.is_dir():
         files = sorted(file for file in path.rglob("*") if _may_be_log(file))
-    elif path.match("results_*.json") and lm_eval.samples_files(path):
-        files = lm_eval.samples_files(path)
+    elif results:
+        files = [file for one in results for file in lm_eval.samples_files(one)]
     else:
         files = [path]
     empty, found = [], False
@@ -29,7 +30,7 @@ def find_logs(path: Path) -> Iterator[Log]:
             empty.append(log.name)
     if empty and not found:
         raise InputError(f"{empty[0]} has no samples, only totals. {_KEEP_SAMPLES}")
-    if not found and (path.is_dir() or path.match("results_????-??-??T*.json")):
+    if not found and (path.is_dir() or results):
         raise InputError(f"Found no samples logged by lm-eval, Inspect or HELM at {path}. {_KEEP_SAMPLES}")
     for name in empty:
         progress.log.warning("%s has no samples, and is left out.", name)

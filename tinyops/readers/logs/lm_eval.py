@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from tinyops.readers.files import json_lines, read_json, reading
-from tinyops.readers.logs.log import EXPORT_FIELD, Log, Reply, Sample
+from tinyops.readers.logs.log import EXPORT_FIELD, Framing, Log, Reply, Sample
 from tinyops.readers.matching import Document
 
-_FILE_NAME = re.compile(r"(?:samples_)?(?P<task>.*?)(?:_(?P<time>\d{4}-\d\d-\d\dT[\d.-]+))?")
+_FILE_NAME = re.compile(r"(?:samples_)?(?P<task>.*?)(?:_(?P<time>\d{4}-\d\d-\d\dT[\d.-]+))?", re.DOTALL)
 _NOT_METRICS = {"doc_id", "doc", "target", "arguments", "resps", "filtered_resps", "filter", "metrics"}
 _NOT_METRICS |= {"doc_hash", "prompt_hash", "target_hash"}
 _MODEL_ARGUMENTS = ("peft", "delta", "pretrained", "model", "model_id", "path", "engine")
@@ -21,16 +21,29 @@ def is_samples_file(path: Path) -> bool:
     return next((record.keys() >= {"doc_id", "doc"} for _, record in json_lines(path)), False)
 
 
+def results_files(path: Path) -> list[Path]:
+    """Return the results files that a path stands for: itself, or those written for it as `--output_path`.
+
+    lm-eval names one `results_<time>.json`, or `step5_<time>.json` if it was given `step5.json`.
+    """
+    if path.suffix != ".json":
+        return []
+    if path.exists():
+        return [path] if (_time(path) or path.match("results_*")) and _results(path) else []
+    written = path.parent.glob("*.json")
+    return sorted(file for file in written if file.stem == f"{path.stem}_{_time(file)}" and _results(file))
+
+
 def samples_files(results: Path) -> list[Path]:
-    """Those of the run that wrote the results file."""
-    return sorted(results.parent.glob(f"samples_*{results.stem.removeprefix('results')}.jsonl"))
+    """Return the samples files of the run that wrote a results file."""
+    return sorted(results.parent.glob(f"samples_*_{_time(results) or results.stem.removeprefix('results_')}.jsonl"))
 
 
 def read_samples(path: Path) -> Log:
     name = _FILE_NAME.fullmatch(path.stem)
     assert name
-    results_path = path.with_name(f"results_{name['time']}.json")
-    results = read_json(results_path) if results_path.is_file() else {}
+    beside = sorted(path.parent.glob(f"*_{name['time']}.json")) if name["time"] else []
+    results: dict[str, Any] = next(filter(None, map(_results, beside)), {})
     samples = []
     seen: Counter[Document] = Counter()
     with reading(path):
@@ -46,7 +59,26 @@ def read_samples(path: Path) -> Log:
             scores = {metric + suffix: score for metric, score in _scores(record).items()}
             samples.append(Sample(document, f"{path}, line {number}", scores, reply=_reply(record)))
         shots = results.get("n-shot", {}).get(name["task"])
-        return Log(str(path), _model(results) or path.resolve().parent.name, name["task"], samples, shots)
+        model = _model(results) or path.resolve().parent.name
+        return Log(str(path), model, name["task"], samples, shots, _framing(results))
+
+
+def _time(path: Path) -> str | None:
+    name = _FILE_NAME.fullmatch(path.stem)
+    return name["time"] if name else None
+
+
+def _results(path: Path) -> dict[str, Any]:
+    """Return a results file's content, or nothing for another JSON file."""
+    content = read_json(path)
+    return content if isinstance(content, dict) and content.keys() & {"results", "n-shot"} else {}
+
+
+def _framing(results: dict[str, Any]) -> Framing | None:
+    if "chat_template" not in results:
+        return None
+    system, turns = (bool(results.get(key)) for key in ("system_instruction", "fewshot_as_multiturn"))
+    return Framing(results["chat_template"], system, turns)
 
 
 def _document(record: dict[str, Any]) -> Document:

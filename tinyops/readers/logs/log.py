@@ -34,9 +34,21 @@ class Sample:
 
 
 @dataclass(frozen=True, slots=True)
+class Framing:
+    """What a harness put around its task's prompts."""
+
+    chat_template: str | None
+    """None if there was none, and empty if a server applied its own."""
+    has_system_prompt: bool
+    shots_as_turns: bool
+
+
+@dataclass(frozen=True, slots=True)
 class Log:
     name: str
     model: str
     task: str
     samples: list[Sample]
     shots: int | None = None
+    framing: Framing | None = None
+    """None where the log does not record it."""
