@@ -65,6 +65,46 @@ def test_a_log_by_another_protocol_is_flagged(bank, tmp_path):
         assert "other_protocol" in result["quiz"].flags
 
 
+PLAIN = {"chat_template": None, "system_instruction": None, "fewshot_as_multiturn": None}
+CHAT = PLAIN | {"chat_template": "{{ messages }}", "fewshot_as_multiturn": True}
+
+
+@pytest.mark.parametrize(
+    ("recorded", "protocol", "differs"),
+    [
+        (PLAIN, {}, False),
+        (CHAT, {}, True),
+        (CHAT | {"chat_template": ""}, {}, True),
+        (PLAIN | {"system_instruction": "Be brief."}, {}, True),
+        (PLAIN, {"chat": True}, True),
+        ({}, {"chat": True}, False),
+        (CHAT, {"chat": True, "shots": 2}, False),
+        (CHAT | {"fewshot_as_multiturn": False}, {"chat": True, "shots": 2}, True),
+        (CHAT, {"chat": True, "chat_template": "{{ messages[-1] }}"}, True),
+        (CHAT, {"chat": True, "system": "Be brief."}, True),
+    ],
+)
+def test_a_logs_chat_template_is_part_of_its_protocol(bank, tmp_path, recorded, protocol, differs):
+    bank = replace(bank, protocols={"quiz": bank.protocols["quiz"].model_copy(update=protocol)})
+    log = lm_eval_log(tmp_path, DOCUMENTS, shots=protocol.get("shots", 0), recorded=recorded, acc_norm=SCORES)
+    assert ("other_protocol" in estimate(bank, log)["quiz"].flags) == differs
+
+
+def test_fitting_to_logs_of_another_protocol_is_warned_of(bank, tmp_path, cli):
+    for n, recorded in enumerate([CHAT, *[PLAIN] * 11]):
+        scores = [int(item < 3 * n + 2) for item in range(40)]
+        lm_eval_log(tmp_path / "logs" / str(n), DOCUMENTS, model=f"new{n}", recorded=recorded, acc_norm=scores)
+    items = tmp_path / "items.json"
+    items.write_text(json.dumps([{"item_id": item.item_id, "scenario": "quiz"} | item.fields for item in ITEMS]))
+    bank.save(tmp_path / "bank")
+    asking = "--items", items, "--protocol", "arc_challenge", "--shots", 0, "--anchors", 10
+    fitted = cli("bank", "fit", tmp_path / "logs", *asking, "--out", tmp_path / "new")
+    refitted = cli("bank", "refit", tmp_path / "logs/0", "--bank", tmp_path / "bank", "--propose")
+    for said in (fitted.stderr, refitted.stderr):
+        assert "Some logs (1) are of another protocol" in said
+        assert "was run with a chat template" in said
+
+
 def test_metrics_are_listed_unless_the_bank_settles_which(bank, tmp_path):
     metrics = {"exact_match,flexible-extract": [1] * 40, "exact_match,strict-match": SCORES}
     log = lm_eval_log(tmp_path, DOCUMENTS, shots=5, **metrics)

@@ -1,17 +1,20 @@
 """Fitting a bank from files or from evaluations in MLflow, and keeping it."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from tinyops.bank.bank import Bank
-from tinyops.errors import InputError
+from tinyops.bank.storage import read_bank
+from tinyops.errors import BankError, InputError
 from tinyops.procedures.fit import fit_bank
-from tinyops.progress import task
+from tinyops.progress import log, task
 from tinyops.readers.tables import Source
 from tinyops.workflows.asking import BankChoice, through_chat
 from tinyops.workflows.banks import register_bank
+from tinyops.workflows.harness import warn_of_other_protocols
 from tinyops.workflows.services import Services
 from tinyops.workflows.stored import SCHEMES, full_responses
 
@@ -44,6 +47,9 @@ def fit_and_keep(
         bank = fit_bank(sources, **options)
     if chat:
         bank = replace(bank, protocols=through_chat(bank.protocols))
+    warn_of_other_protocols(bank, sources)
+    if not private and (private := _replaces_private(services, out, name)):
+        log.info("The bank stays private, as its earlier version is.")
     if private:
         bank = replace(bank, about={**bank.about, "private": True})
     refs = []
@@ -53,3 +59,17 @@ def fit_and_keep(
     if name:
         refs.append(f"{name}/{register_bank(services, bank, name)}")
     return bank, refs
+
+
+def _replaces_private(services: Services, out: Path | None, name: str | None) -> bool:
+    with suppress(BankError):  # there is none yet
+        if out and read_bank(out).private:
+            return True
+    if not name:
+        return False
+    from tinyops.tracking.banks import CURRENT, BankRegistry
+
+    registry = BankRegistry(services.store)
+    with suppress(BankError):
+        return registry.download(registry.find(name, CURRENT)).private
+    return False

@@ -16,6 +16,7 @@ from tinyops.tracking.run_log import RunLog
 from tinyops.workflows.asking import AskableBank, BankChoice
 from tinyops.workflows.drift import Monitor, pooled_log, runs_of
 from tinyops.workflows.drifted import choose_models, kept_for_refit, responses_of
+from tinyops.workflows.harness import warn_of_other_protocols
 from tinyops.workflows.lineage import Lineage, Version
 from tinyops.workflows.services import Services
 from tinyops.workflows.stored import SCHEMES, full_responses
@@ -45,7 +46,7 @@ class Refit:
         """From these runs' checkpoints, and from those of other runs that drift. Their alerts say what came of it."""
         if successor := self.promote and self.lineage.successor():
             # New runs find the successor by themselves only if they name a bank in the registry.
-            message = f"{successor} is current already. Use --bank {self.lineage.name}@current for new runs."
+            message = f"{successor} is current already. Use --bank {self.lineage.for_new_runs(successor)} for new runs."
             return self._noted(asked_for, Outcome(message, promoted=self.lineage.is_registered))
         logs = {one.run_id: one for one in (*runs_of(self.services, self.lineage.bank, self.lineage.ref), *asked_for)}
         alerts = {run_log: self.open_alerts(run_log) for run_log in logs.values()}
@@ -87,12 +88,14 @@ class Refit:
                 return self._rejected(version)
             if lease.is_lost or lineage.successor():
                 raise TrackingError(
-                    f"{name} was refitted or promoted meanwhile, so version {version.number} stays a proposal. "
+                    f"{name} was refitted or promoted meanwhile, so {version.ref} stays a proposal. "
                     "Compare them with `tinyops bank diff`."
                 )
-            lineage.registry.promote(name, version.number)
+            lineage.promote(version)
         found = describe_refit(version.bank.about["refit"])
-        message = f"{name}/{version.number} is now {name}@current: {found} Use --bank {name}@current for new runs."
+        ref = lineage.for_new_runs(version.ref)
+        standing = "the current version" if lineage.stays_in_folder else ref
+        message = f"{version.ref} is now {standing}: {found} Use --bank {ref} for new runs."
         outcome = Outcome(message, version, promoted=True)
         logs = [*runs_of(self.services, lineage.bank, lineage.ref), pooled_log(self.services, lineage.bank)]
         return self._noted(logs, outcome)
@@ -101,12 +104,11 @@ class Refit:
         return [one for one in read_alerts(run_log) if one.is_open and one.scenario in self.lineage.bank.columns]
 
     def _rejected(self, version: Version) -> Outcome:
-        ref, verdict = f"{self.lineage.name}/{version.number}", version.bank.about["refit"]
+        ref, verdict = version.ref, version.bank.about["refit"]
         if "new" in verdict and not verdict["better"]:
             return Outcome(f"{ref} is no improvement, so it is not made current: {describe_refit(verdict)}", version)
-        return Outcome(
-            f"{ref} is proposed: {describe_refit(verdict)} Adopt it with `tinyops bank promote {ref}`.", version
-        )
+        means = f"--bank {ref}" if self.lineage.stays_in_folder else f"tinyops bank promote {ref}"
+        return Outcome(f"{ref} is proposed: {describe_refit(verdict)} Adopt it with `{means}`.", version)
 
     def _leaked_anchors(self, logs: Sequence[RunLog]) -> set[str]:
         """All that the leaking checkpoints were asked as anchors."""
@@ -146,6 +148,7 @@ def refit_by_hand(
     refit = Refit(services, lineage, lambda: pinned.open(services), turns, promote=not propose)
     if responses:
         sources: list[Source] = [ref for ref in responses if not ref.startswith(SCHEMES)]
+        warn_of_other_protocols(lineage.bank, sources)
         if stored := [ref for ref in responses if ref.startswith(SCHEMES)]:
             sources.append(full_responses(services, stored, refit.askable()))
         return refit.attempt(lambda: lineage.add(refit_bank(lineage.bank, sources)))
