@@ -40,6 +40,33 @@ class MlflowServer(contextlib.AbstractContextManager):
         end(self.process, patience=0)
 
 
+class ArtifactStore(contextlib.AbstractContextManager):
+    """An S3 server in this process, which keeps its objects through an outage."""
+
+    def __init__(self):
+        import boto3
+
+        self._port = free_port()
+        url, self.location = f"http://127.0.0.1:{self._port}", f"s3://artifacts-{self._port}"
+        self.environment = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test", "AWS_MAX_ATTEMPTS": "1"}
+        self.environment |= {"MLFLOW_S3_ENDPOINT_URL": url, "AWS_EC2_METADATA_DISABLED": "true"}
+        self.start()
+        client = boto3.client("s3", "us-east-1", endpoint_url=url, aws_access_key_id="a", aws_secret_access_key="b")
+        client.create_bucket(Bucket=self.location.removeprefix("s3://"))
+
+    def start(self):
+        from moto.server import ThreadedMotoServer
+
+        self._server = ThreadedMotoServer("127.0.0.1", self._port, verbose=False)
+        self._server.start()
+
+    def stop(self):
+        self._server.stop()
+
+    def __exit__(self, *_):
+        self.stop()
+
+
 class RayNodes(contextlib.ExitStack):
     """A cluster whose nodes are 127.0.0.2, .3 and so on."""
 

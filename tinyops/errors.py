@@ -1,5 +1,7 @@
 """The errors that tinyops raises. Each message is one line: what was wrong, where, and what to do next."""
 
+import re
+
 from tinyops.privacy import without_logins
 
 
@@ -35,6 +37,14 @@ class TrackingError(TinyopsError, RuntimeError):
     """MLflow refused a request."""
 
 
+class LoginError(TrackingError):
+    """MLflow refused the login, or its rights."""
+
+
+class DiskError(TinyopsError, OSError):
+    """One of tinyops' own folders is full or cannot be written, so the same work may succeed later."""
+
+
 class GradingError(TinyopsError, RuntimeError):
     """A grader or judge gave no score."""
 
@@ -49,5 +59,6 @@ class UnreachableError(TinyopsError, ConnectionError):
 
 def first_line(error: BaseException) -> str:
     """Another library's error, short enough to quote inside one of ours."""
-    lines = without_logins(str(error)).strip().splitlines()
+    # A line that ends in a colon has its cause on the next.
+    lines = re.sub(r":\s*\n\s*", ": ", without_logins(str(error)).strip()).splitlines()
     return lines[0].rstrip(".")[:300] if lines else type(error).__name__

@@ -3,14 +3,28 @@
 import logging
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from time import monotonic
+from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 log = logging.getLogger("tinyops")
-console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+
+
+class _Console(Console):
+    """A full disk under the log, or a reader that has gone, ends no work."""
+
+    def print(self, *parts: Any, **options: Any) -> None:
+        with suppress(OSError):
+            super().print(*parts, **options)
+
+    def on_broken_pipe(self) -> None:
+        self.quiet = True
+
+
+console = _Console(stderr=True, markup=False, highlight=False, emoji=False)
 _SECONDS_BETWEEN_LINES = 10
 
 _columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()

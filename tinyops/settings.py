@@ -2,6 +2,7 @@
 
 import os
 import re
+import secrets
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
@@ -10,7 +11,7 @@ from platformdirs import user_cache_path, user_state_path
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, SecretStr, field_validator
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
 
-from tinyops.config import read_yaml, validating
+from tinyops.config import Address, read_yaml, validating
 from tinyops.errors import InputError
 
 EngineName = Literal["auto", "transformers", "vllm", "served"]
@@ -25,9 +26,11 @@ _STANDARD_VARIABLES = {
 
 
 class Settings(BaseSettings):
-    model_config = SettingsConfigDict(frozen=True, extra="forbid", env_prefix="TINYOPS_", env_ignore_empty=True)
+    model_config = SettingsConfigDict(
+        frozen=True, extra="forbid", env_prefix="TINYOPS_", env_ignore_empty=True, hide_input_in_errors=True
+    )
 
-    tracking_uri: str | None = None
+    tracking_uri: Address | None = None
     experiment: str = "tinyops"
     series: Annotated[str, Field(pattern=r"^\w[\w-]{0,60}$")] = "tinyops"
 
@@ -39,17 +42,18 @@ class Settings(BaseSettings):
     trust_remote_code: bool = False
     allow_pickle: bool = False
     cache: bool = True
+    cache_gb: PositiveFloat = 2
     cache_dir: Path = Field(default_factory=lambda: user_cache_path("tinyops"))
     state_dir: Path = Field(default_factory=lambda: user_state_path("tinyops"))
 
-    served_url: str | None = None
+    served_url: Address | None = None
     served_concurrency: PositiveInt = 8
-    judge_url: str | None = None
+    judge_url: Address | None = None
     judge_calls: PositiveInt = 5000
     judge_concurrency: PositiveInt = 8
     judge_seconds: PositiveFloat = 120
 
-    ray_address: str | None = None
+    ray_address: Address | None = None
     cpus_per_worker: PositiveInt | None = None
     gpus_per_worker: NonNegativeFloat | None = None
     max_gpus: PositiveFloat | None = None
@@ -81,6 +85,10 @@ class Settings(BaseSettings):
         if self.webhook_url:
             chosen["webhook_url"] = self.webhook_url.get_secret_value()
         return {f"TINYOPS_{name.upper()}": str(value) for name, value in chosen.items()}
+
+    def new_scratch_path(self) -> Path:
+        """Return a place for one worker's downloads and merged adapters."""
+        return self.cache_dir / "downloads" / secrets.token_hex(8)
 
     @property
     def submits_jobs(self) -> bool:

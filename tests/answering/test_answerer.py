@@ -6,7 +6,9 @@ from safetensors.torch import load_file, save_file
 from tests.banks import PROTOCOLS, tiny_items
 from tests.models import save_adapter, save_tiny, tiny_tokenizer
 from tinyops.answering.answerer import Answerer
+from tinyops.answering.cache import ReplyCache
 from tinyops.checkpoints.locate import open_checkpoint
+from tinyops.engines.engine import Written
 from tinyops.engines.transformers_engine import TransformersEngine
 from tinyops.errors import CheckpointError
 from tinyops.protocols.prompts import Prompter
@@ -75,3 +77,19 @@ def test_a_batch_that_exhausts_memory_is_halved(tmp_path, monkeypatch):
 
     monkeypatch.setattr(TransformersEngine, "log_likelihoods", small_device)
     assert values(Answerer(load_settings(cache=False)), tmp_path) == expected
+
+
+def test_a_cache_that_cannot_be_written_changes_no_answer(tmp_path, caplog):
+    (tmp_path / "file").touch()
+    assert values(Answerer(load_settings(cache_dir=tmp_path / "file")), save_tiny(tmp_path / "a")) == cold(
+        tmp_path / "a"
+    )
+    assert "without the cache" in caplog.text
+
+
+def test_the_cache_drops_its_oldest_replies_at_its_limit(tmp_path):
+    cache, keys = ReplyCache(tmp_path, most_gb=0.001), [str(n).encode() for n in range(5000)]
+    for start in range(0, len(keys), 100):
+        cache.put(dict.fromkeys(keys[start : start + 100], Written("x" * 1000, False)))
+    assert list(ReplyCache(tmp_path, most_gb=0.001).get([keys[0], keys[-1]])) == keys[-1:]
+    assert sum(path.stat().st_size for path in tmp_path.rglob("*")) < 1.2e6

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from tests.models import save_adapter, save_tiny, tiny_model, tiny_tokenizer
-from tinyops.checkpoints.checkpoint import step_in_name
 from tinyops.checkpoints.locate import is_hub_name, open_checkpoint
+from tinyops.checkpoints.steps import step_in_name
 from tinyops.errors import CheckpointError
 from tinyops.settings import load_settings
 
@@ -27,6 +27,20 @@ def opened(folder, **settings):
         ("models:/chat/3", None),
         ("step-7/final", None),
         ("Llama-3-8B", None),
+        ("llama-iter1-checkpoint-500", 500),
+        ("checkpoint-500-iter1", 500),
+        ("from-step9000-checkpoint-5", 5),
+        ("ckpt_2024-05-01_step_300", 300),
+        ("ckpt_2024-05-01", None),
+        ("ckpt_20240501_iter_7", 7),
+        ("step1000-tokens4B", 1000),
+        ("epoch_1", 1),
+        ("checkpoint-epoch-3", 3),
+        ("huggingface/ba500", 500),
+        ("ep2-ba500-rank0.pt", 500),
+        ("mamba2", None),
+        ("global_step_10/actor/huggingface", 10),
+        ("step_500/policy", 500),
     ],
 )
 def test_steps_in_names(name, step):
@@ -76,14 +90,26 @@ def test_pickled_weights_need_permission(tmp_path):
         ("global_step5/mp_rank_00_model_states.pt", "zero_to_fp32.py"),
         ("pytorch_model_fsdp_0/__0_0.distcp", "accelerate merge-weights"),
         ("last.ckpt", "load_from_checkpoint"),
+        ("actor/model_world_size_8_rank_0.pt", "verl.model_merger merge --backend fsdp --local_dir .*/actor "),
+        ("actor/dist_ckpt/__0_0.distcp", "--backend megatron"),
+        ("model_and_optim/__0_0.distcp", "convert_checkpoint_to_hf.py"),
+        ("policy/weights/iter_0000000/__0_0.distcp", "convert_megatron_to_hf.py"),
+        ("ep0-ba500-rank0.pt", "convert_composer_to_hf.py"),
     ],
 )
 def test_other_formats_are_refused_with_the_command_that_converts_them(tmp_path, file, remedy):
-    (tmp_path / file).parent.mkdir(exist_ok=True)
+    (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
     (tmp_path / file).touch()
     (tmp_path / "config.json").write_text(json.dumps({}))
     with pytest.raises(CheckpointError, match=remedy):
         opened(tmp_path)
+
+
+@pytest.mark.parametrize("inner", ["model", "artifacts/checkpoint-5"])
+def test_a_model_is_found_inside_mlflows_wrapping(tmp_path, inner):
+    tiny_model().save_pretrained(tmp_path / inner)
+    tiny_tokenizer().save_pretrained(tmp_path / "components" / "tokenizer")
+    assert (opened(tmp_path).folder, opened(tmp_path).tokenizer.name) == (tmp_path / inner, "tokenizer")
 
 
 def test_a_mistyped_path_is_not_sent_to_the_hub(tmp_path, monkeypatch):

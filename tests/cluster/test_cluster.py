@@ -14,7 +14,7 @@ import pytest
 from tests.banks import steps
 from tests.models import save_tiny
 from tests.processes import end, running, start, wait_until
-from tests.servers import LOGIN, TINYOPS, MlflowServer, RayNodes
+from tests.servers import LOGIN, TINYOPS, ArtifactStore, MlflowServer, RayNodes
 from tinyops.settings import load_settings
 from tinyops.workflows.services import Services
 
@@ -73,16 +73,17 @@ def test_a_job_runs_on_the_gpu_node_and_survives_its_loss(tiny_bank, tmp_path, m
         assert [check["passed"] for check in json.loads(doctor.stdout)] == [True] * 5, doctor.stderr
 
 
-def test_every_step_gets_one_point_though_watchers_workers_and_mlflow_are_killed(tiny_bank, tmp_path):
-    rng, folder, count = random.Random(0), tmp_path / "run", 14
+def test_every_step_gets_one_point_through_kills_outages_and_a_full_disk(tiny_bank, tmp_path):
+    rng, folder, count = random.Random(0), tmp_path / "run", 16
     sources = [save_tiny(tmp_path / "source" / str(step), seed=step) for step in range(count)]
-    with MlflowServer(tmp_path / "mlflow") as server, RayNodes() as cluster:
+    with MlflowServer(tmp_path / "mlflow") as server, ArtifactStore() as artifacts, RayNodes() as cluster:
         head = cluster.start_head("--num-cpus", 2)
         services = Services(load_settings(tracking_uri=server.wait().uri))
-        run_id = services.store.new_run("chaos")
+        services.store.client.create_experiment("chaos", artifacts.location)
+        run_id = services.store.new_run("chaos", experiment="chaos")
         command = [*TINYOPS, "watch", folder, "--bank", tiny_bank, "--run-id", run_id, "--tracking-uri", server.uri]
         environment = cluster.environment | {"RAY_ADDRESS": cluster.address, "TINYOPS_CPUS_PER_WORKER": "1"}
-        environment |= {"TINYOPS_SETTLE_SECONDS": "0.2", "TINYOPS_PLACEMENT_SECONDS": "10"}
+        environment |= {"TINYOPS_SETTLE_SECONDS": "0.2", "TINYOPS_PLACEMENT_SECONDS": "10"} | artifacts.environment
         watchers = [start(command, tmp_path / f"log-{n}", environment) for n in range(2)]
 
         def kill_a_watcher():
@@ -97,12 +98,39 @@ def test_every_step_gets_one_point_though_watchers_workers_and_mlflow_are_killed
             time.sleep(3)
             server.start()
 
+        def said():
+            return "".join(watcher.log.read_text() for watcher in watchers)
+
+        @contextlib.contextmanager
+        def artifact_outage(step):
+            artifacts.stop()
+            yield
+            wait_until(lambda: f"Step {step}: colours" in said())
+            time.sleep(6)  # so that a try to send it fails
+            assert step not in steps(services, run_id)
+            artifacts.start()
+
+        @contextlib.contextmanager
+        def full_disk(step):
+            """No file of the watchers or workers can grow, their logs and temporary files included."""
+            processes = [*(psutil.Process(watcher.pid) for watcher in watchers), *actors(head)]
+            for process in processes:
+                process.rlimit(psutil.RLIMIT_FSIZE, (0, psutil.RLIM_INFINITY))
+            yield
+            time.sleep(8)
+            assert step not in steps(services, run_id)
+            for process in processes:
+                process.rlimit(psutil.RLIMIT_FSIZE, (psutil.RLIM_INFINITY,) * 2)
+
         try:
             accidents = rng.sample([kill_a_watcher, kill_a_worker, kill_mlflow] * 2, 6)
             for step, source in enumerate(sources):
-                shutil.copytree(source, folder / f"checkpoint-{step}")
-                if step == 0:
-                    wait_until(lambda: steps(services, run_id), 300, watchers[0])
+                with {1: artifact_outage, 2: full_disk}.get(step, contextlib.nullcontext)(step):
+                    shutil.copytree(source, folder / f"checkpoint-{step}")
+                if step <= 2:  # the watchers that met the fault must outlast it, and log the step themselves
+                    wait_until(lambda step=step: step in steps(services, run_id), 300, watchers[0])
+                    assert [watcher.poll() for watcher in watchers] == [None, None], said()
+                    continue
                 time.sleep(rng.uniform(0.2, 1.5))
                 if step % 2 and accidents:
                     accidents.pop()()

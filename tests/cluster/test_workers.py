@@ -1,7 +1,10 @@
 """Real Ray workers: their death, their release, and vLLM's swaps of weights."""
 
+import contextlib
 import os
+import shutil
 import signal
+import tempfile
 
 import psutil
 import pytest
@@ -13,6 +16,7 @@ from tests.processes import wait_until
 from tinyops.checkpoints.locate import Source
 from tinyops.cluster.pool import Pool
 from tinyops.errors import ClusterError
+from tinyops.scratch import Scratch
 from tinyops.settings import load_settings
 
 
@@ -39,6 +43,20 @@ def test_a_killed_workers_checkpoint_is_finished_by_another_which_is_released_wh
     wait_until(lambda: not psutil.pid_exists(second), seconds=30)
 
 
+def test_downloads_go_when_a_command_is_stopped_and_a_dead_workers_go_with_the_next(tmp_path):
+    pool, downloads = Pool(load_settings(cache_dir=tmp_path / "cache")), tmp_path / "cache" / "downloads"
+    model = save_tiny(tmp_path / "model")
+    source = Source("models:/chat/1", lambda scratch: shutil.copytree(model, scratch, dirs_exist_ok=True))
+    (dead := save_tiny(downloads / "of a killed worker") / "in-use.lock").touch()
+    with Scratch(downloads / "of a living worker").folder() as living:
+        assert not dead.parent.exists()
+        with contextlib.suppress(KeyboardInterrupt), pool.worker() as worker:
+            worker.open(source)
+            assert len(list(downloads.rglob("model.safetensors"))) == 1
+            raise KeyboardInterrupt
+        assert list(downloads.iterdir()) == [living.parent]
+
+
 def test_gpus_that_this_machine_lacks_are_refused_at_once():
     with pytest.raises(ClusterError, match="gpus_per_worker is 64"):
         _ = Pool(load_settings(gpus_per_worker=64)).capacity
@@ -52,6 +70,8 @@ def test_a_private_ray_listens_on_loopback_and_its_head_finds_the_file_that_stop
     (head,) = (child for child in children if any(word.endswith("dashboard.py") for word in child.cmdline()))
     assert os.path.isfile(f"{head.environ()['HOME']}/ray_bootstrap_config.yaml")  # noqa: PTH113
     assert head.environ()["HOME"] != os.environ["HOME"]
+    assert os.listdir(head.environ()["HOME"]) == ["ray_bootstrap_config.yaml"]  # noqa: PTH208
+    assert not head.environ()["HOME"].startswith(tempfile.gettempdir() + "/tinyops-ray"), "a kill would leave it behind"
     assert head.environ()["RAY_USAGE_STATS_ENABLED"] == "0"
 
 

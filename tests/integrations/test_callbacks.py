@@ -1,6 +1,7 @@
 """Real training runs, whose checkpoints a real watcher scores."""
 
 import os
+import signal
 
 import mlflow
 import pytest
@@ -8,7 +9,9 @@ import torch
 
 from tests.banks import steps
 from tests.models import save_tiny, tiny_model, tiny_tokenizer
+from tests.processes import wait_until
 from tinyops.checkpoints.holding import FOLDER
+from tinyops.checkpoints.locate import open_checkpoint
 from tinyops.integrations.scorer import Scorer
 
 TEXTS = [{"input_ids": tokens, "labels": tokens} for tokens in torch.arange(2, 130).reshape(16, 8)]
@@ -67,6 +70,26 @@ def test_lightning_gets_a_score_for_each_save(services, run_id, tiny_bank, tmp_p
     assert not list(tmp_path.glob("_tinyops*"))
 
 
+def fingerprints(services, run_id):
+    return {claim.step: claim.fingerprint for claim in services.run_log(run_id).claims()}
+
+
+@pytest.mark.servers
+def test_a_loop_that_saves_to_one_folder_gets_each_steps_own_score_though_its_watcher_is_killed(
+    services, run_id, tiny_bank, tmp_path
+):
+    saved = {}
+    with Scorer(tmp_path, tiny_bank, run_id) as scorer:
+        for step in range(10):
+            saved[step] = open_checkpoint(str(save_tiny(tmp_path / "latest", seed=step)), services.settings).fingerprint
+            scorer.score(tmp_path / "latest", step)
+        wait_until(lambda: steps(services, run_id))
+        os.killpg(first := scorer._watcher.pid, signal.SIGKILL)
+        wait_until(lambda: scorer._watcher.pid != first)
+    assert (fingerprints(services, run_id), steps(services, run_id)) == (saved, list(range(10)))
+    assert [path.name for path in tmp_path.iterdir()] == ["latest"]
+
+
 @pytest.mark.parametrize(("devices", "said"), [(None, "no GPU of its own"), ([1], "the trainer can use")])
 def test_the_trainers_gpus_are_never_taken(tmp_path, monkeypatch, caplog, devices, said):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
@@ -83,6 +106,6 @@ def test_other_ranks_do_nothing(tmp_path, monkeypatch):
 
 def test_a_watcher_that_fails_raises_nothing_in_the_trainer(tmp_path, caplog):
     with Scorer(tmp_path, tmp_path / "no such bank") as scorer:
-        os.waitid(os.P_PID, scorer._watcher.pid, os.WEXITED | os.WNOWAIT)
+        wait_until(lambda: "its watcher has ended" in caplog.text)
         scorer.score(save_tiny(tmp_path / "step-1"), 1)
-    assert "its watcher has ended" in caplog.text
+    assert "could not score 1 checkpoints" in caplog.text

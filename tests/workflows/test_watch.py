@@ -10,8 +10,9 @@ import pytest
 
 from tests.banks import steps
 from tests.models import save_tiny, tiny_model, tiny_tokenizer
+from tinyops.checkpoints.files import File
 from tinyops.checkpoints.holding import FOLDER, Holding
-from tinyops.checkpoints.listing import describe_saved
+from tinyops.checkpoints.saved import describe_saved
 from tinyops.settings import load_settings
 from tinyops.workflows.asking import BankChoice
 from tinyops.workflows.backlog import Backlog
@@ -111,6 +112,6 @@ def test_what_is_held_outlives_the_watcher_and_the_original(tmp_path):
 
 def test_nothing_is_held_that_could_fill_the_trainers_disk(tmp_path):
     saved = describe_saved(save_tiny(tmp_path / "step-1"), 1, "step-1")
-    huge = replace(saved, files={"model.safetensors": shutil.disk_usage(tmp_path).free // 4})
+    huge = replace(saved, files={"model.safetensors": File(shutil.disk_usage(tmp_path).free // 4, 0)})
     holding = Holding(tmp_path, "owner", most_gb=10**9)
     assert (holding.hold(huge) is huge, holding.hold(saved) is saved) == (True, False)

@@ -7,17 +7,17 @@ from contextlib import contextmanager
 from importlib.metadata import version
 from time import perf_counter
 
-from safetensors.torch import load_file
-
 from tinyops.answering.cache import Reply, ReplyCache, Request, cache_key
 from tinyops.answering.encoder import Encoder
 from tinyops.answering.replies import read_replies
+from tinyops.checkpoints.adapters import read_tensors
 from tinyops.checkpoints.checkpoint import Checkpoint
 from tinyops.engines.choose import default_batch_size, make_engine, resolve_auto
 from tinyops.engines.engine import Change, ScoreRequest, WriteRequest
-from tinyops.errors import CheckpointError, EngineError, OutOfMemoryError, TinyopsError, first_line
+from tinyops.errors import CheckpointError, DiskError, EngineError, OutOfMemoryError, TinyopsError, first_line
 from tinyops.protocols.prompts import Prompt
 from tinyops.records import Answer, Origin
+from tinyops.scratch import Scratch
 from tinyops.settings import Settings
 
 _PROBE = "In 1952, seven ships left the harbour; only 3 came back. Why?"
@@ -27,9 +27,9 @@ _SIGNS_OF_NO_MEMORY = ("out of memory", "allocate memory", "KV cache", "cache bl
 class Answerer:
     """Weights are loaded when the cache first lacks a reply."""
 
-    def __init__(self, settings: Settings, gpu_share: float = 0) -> None:
+    def __init__(self, settings: Settings, gpu_share: float = 0, scratch: Scratch | None = None) -> None:
         self._settings = resolve_auto(settings)
-        self._engine = make_engine(self._settings, gpu_share)
+        self._engine = make_engine(self._settings, gpu_share, scratch)
         self._engine_version = "" if settings.engine == "served" else version(self._settings.engine)
         self._batch_size = settings.batch_size or default_batch_size(self._settings)
         self._checkpoint: Checkpoint
@@ -46,7 +46,7 @@ class Answerer:
     def open(self, checkpoint: Checkpoint) -> tuple[Origin, Change]:
         self._checkpoint = checkpoint
         lasting = self._settings.cache and self._settings.engine != "served"  # a server's weights may change unseen
-        self._cache = ReplyCache(self._settings.cache_dir / "answers" if lasting else None)
+        self._cache = ReplyCache(self._settings.cache_dir / "answers" if lasting else None, self._settings.cache_gb)
         if not hasattr(self, "_encoder") or self._encoder.key != Encoder.key_for(checkpoint):
             with self._working("load", "read the tokenizer or configuration of"):
                 self._encoder = Encoder(checkpoint, self._settings)
@@ -125,7 +125,7 @@ class Answerer:
         self._loaded = None
         with self._working("load", "load"):
             self._load_and_probe(checkpoint)
-            if base := checkpoint.base:
+            if (base := checkpoint.base) and not checkpoint.alters_base:  # those are applied by PEFT, which is checked
                 if base.fingerprint not in self._probed:
                     self._load_and_probe(base)
                     self._load_and_probe(checkpoint)
@@ -154,6 +154,8 @@ class Answerer:
             cause = f"{self._settings.engine} could not {action} {self._checkpoint.name}: {first_line(error)}"
             if isinstance(error, MemoryError) or any(s in str(error) for s in _SIGNS_OF_NO_MEMORY):
                 raise OutOfMemoryError(f"{cause}. Raise gpus_per_worker, or lower max_length or dtype.") from error
+            if "No space left" in str(error):  # safetensors does not pass on the error's number
+                raise DiskError(f"{cause}. Make room in cache_dir.") from error
             raise EngineError(f"{cause}. Check that the folder loads with `from_pretrained`.") from error
         finally:
             self._seconds[clock] += perf_counter() - start
@@ -161,5 +163,4 @@ class Answerer:
 
 def _was_trained(adapter: Checkpoint) -> bool:
     """LoRA's B matrices start at zero, so an adapter saved before its first update rightly changes nothing."""
-    path = adapter.folder / "adapter_model.safetensors"
-    return not path.is_file() or any(tensor.any() for name, tensor in load_file(path).items() if "lora_B" in name)
+    return any(tensor.any() for name, tensor in read_tensors(adapter.shards).items() if "lora_B" in name)

@@ -3,13 +3,17 @@
 import json
 import sqlite3
 from array import array
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, fields
 from pathlib import Path
 
+import diskcache
 import xxhash
 
 from tinyops.engines.engine import ScoreRequest, WriteRequest, Written
+from tinyops.errors import first_line
+from tinyops.progress import log
 
 Request = ScoreRequest | WriteRequest
 Reply = float | Written
@@ -22,22 +26,37 @@ def cache_key(scope: str, request: Request) -> bytes:
 
 
 class ReplyCache:
-    def __init__(self, folder: Path | None) -> None:
-        """Without a folder, replies last as long as this object."""
+    """Drops the oldest replies beyond `most_gb`. Without a usable folder, replies last as long as this object."""
+
+    def __init__(self, folder: Path | None, most_gb: float) -> None:
+        self._in_memory: dict[bytes, Reply] = {}
+        self._on_disk: diskcache.Cache | None = None
         if folder:
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._database = sqlite3.connect(folder / "replies.sqlite" if folder else ":memory:", timeout=60)
-        self._database.execute("CREATE TABLE IF NOT EXISTS replies (key BLOB PRIMARY KEY, reply TEXT) WITHOUT ROWID")
+            with self._optional():
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+                # The default journal needs shared memory, which a network file system lacks.
+                self._on_disk = diskcache.Cache(folder, size_limit=int(most_gb * 1e9), sqlite_journal_mode="delete")
 
     def get(self, keys: Sequence[bytes]) -> dict[bytes, Reply]:
-        found: dict[bytes, Reply] = {}
-        for key in keys:
-            if row := self._database.execute("SELECT reply FROM replies WHERE key = ?", (key,)).fetchone():
-                reply = json.loads(row[0])
-                found[key] = Written(**reply) if isinstance(reply, dict) else reply
+        found = {key: self._in_memory[key] for key in keys if key in self._in_memory}
+        if self._on_disk is not None:
+            with self._optional(), self._on_disk.transact():
+                stored = {key: json.loads(text) for key in keys if (text := self._on_disk.get(key))}
+                found |= {key: Written(**reply) if isinstance(reply, dict) else reply for key, reply in stored.items()}
         return found
 
     def put(self, replies: Mapping[bytes, Reply]) -> None:
-        with self._database:
-            rows = [(key, json.dumps(reply, default=asdict)) for key, reply in replies.items()]
-            self._database.executemany("INSERT OR REPLACE INTO replies VALUES (?, ?)", rows)
+        if self._on_disk is not None:
+            with self._optional(), self._on_disk.transact():
+                for key, reply in replies.items():
+                    self._on_disk.set(key, json.dumps(reply, default=asdict))
+        if self._on_disk is None:
+            self._in_memory |= replies
+
+    @contextmanager
+    def _optional(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, sqlite3.Error, diskcache.Timeout) as error:
+            self._on_disk = None
+            log.warning("Going on without the cache of replies: %s.", first_line(error))

@@ -36,9 +36,12 @@ class Encoder:
         options = {"trust_remote_code": settings.trust_remote_code}
         self.key = self.key_for(checkpoint)
         self.tokenizer = AutoTokenizer.from_pretrained(checkpoint.tokenizer, **options)
+        # Processors of multimodal models save the template to this file, which tokenizers do not read.
+        if not self.tokenizer.chat_template and (path := checkpoint.tokenizer / "chat_template.json").is_file():
+            self.tokenizer.chat_template = read_json(path).get("chat_template")
         config = AutoConfig.from_pretrained(checkpoint.model.folder, **options).get_text_config()
         self.context_length = min(getattr(config, "max_position_embeddings", None) or 2**31, settings.max_length)
-        self.tokens = Tokenising(self.tokenizer, config.vocab_size)
+        self.tokens = Tokenising(self.tokenizer, checkpoint.vocabulary_size or config.vocab_size)
         self._end_tokens = _as_tokens(self.tokenizer.eos_token_id, getattr(config, "eos_token_id", None), self.key[-1])
 
     @staticmethod

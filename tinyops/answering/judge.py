@@ -63,7 +63,7 @@ class JudgeClient:
         settings = self._settings
         key = hashlib.sha256(json.dumps([settings.judge_url, body]).encode()).digest()
         with self._lock:
-            cache = ReplyCache(settings.cache_dir / "verdicts" if settings.cache else None)
+            cache = ReplyCache(settings.cache_dir / "verdicts" if settings.cache else None, settings.cache_gb)
             if isinstance(known := cache.get([key]).get(key), float):
                 self._counts["judge_cached"] += 1
                 return known

@@ -1,7 +1,6 @@
 """A checkpoint that has been found whole, and what identifies it."""
 
 import json
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,11 +8,12 @@ from typing import Any
 
 import xxhash
 
-from tinyops.checkpoints.files import ADAPTER_CONFIG, CONFIG, read_json, tensor_shapes, weight_files
+from tinyops.checkpoints.adapters import adapter_shapes, check_supported, is_plain_lora, vocabulary_matrices
+from tinyops.checkpoints.files import ADAPTER_CONFIG, CONFIG, read_json, tensor_shapes
+from tinyops.checkpoints.steps import step_in_name
+from tinyops.checkpoints.weights import Save
 from tinyops.errors import CheckpointError
 
-TRAINER_STATE = "trainer_state.json"
-_STEP_IN_NAME = re.compile(r"(?:checkpoint|ckpt|step|iter(?:ation)?)s?[-_=]?(\d+)(?:[-_.]|$)|^(\d+)$", re.IGNORECASE)
 _TOKENIZER_PARTS = ("*token*.json", "*.model", "vocab.json", "merges.txt", "tekken.json", "chat_template.*")
 _INCIDENTAL_SETTINGS = {"transformers_version", "_name_or_path", "use_cache", "pad_token_id", "dtype", "torch_dtype"}
 
@@ -23,6 +23,8 @@ class Checkpoint:
     name: str
     """As the user gave it."""
     folder: Path
+    save: Save
+    """The weight files in `folder` that count."""
     tokenizer: Path
     tokenizer_fingerprint: str
     fingerprint: str
@@ -31,7 +33,11 @@ class Checkpoint:
     """Equal for checkpoints whose weights can replace each other in a running engine."""
     step: int | None = None
     base: "Checkpoint | None" = None
-    """The model under a LoRA adapter."""
+    """The model under an adapter."""
+    alters_base: bool = False
+    """Whether the adapter is more than a plain LoRA, so that no engine can take it off again."""
+    vocabulary_size: int | None = None
+    """That of an adapter which brings its own embeddings."""
     written: tuple[tuple[Path, int], ...] = ()
     """When each weight file was last changed, as of the fingerprint."""
 
@@ -44,39 +50,37 @@ class Checkpoint:
     def model(self) -> "Checkpoint":
         return self.base or self
 
+    @property
+    def shards(self) -> list[Path]:
+        return [self.folder / name for name in self.save.shards]
+
 
 def describe_checkpoint(
-    name: str, folder: Path, tokenizer: Path, base: Checkpoint | None = None, allow_pickle: bool = False
+    name: str, folder: Path, save: Save, tokenizer: Path, step: int | None = None, base: Checkpoint | None = None
 ) -> Checkpoint:
-    weights = weight_files(folder, allow_pickle)
+    """Read and fingerprint the weights of `save`, which are an adapter's if there is a `base`."""
+    weights = [folder / shard for shard in save.shards]
     written = tuple((path, path.stat().st_mtime_ns) for path in weights) + (base.written if base else ())
     config = read_json(folder / (ADAPTER_CONFIG if base else CONFIG))
     config = {key: value for key, value in config.items() if key not in _INCIDENTAL_SETTINGS}
     if base and isinstance(config.get("target_modules"), list):
         config["target_modules"] = sorted(config["target_modules"])  # PEFT saves a set, in any order
     fingerprint = _hash([config, base and base.fingerprint, hash_files(weights)])
-    architecture = base.architecture if base else _hash([config, tensor_shapes(weights) or fingerprint])
-    vocabulary, step = _hash_tokenizer(tokenizer), read_step(folder, name)
-    return Checkpoint(name, folder, tokenizer, vocabulary, fingerprint, architecture, step, base, written)
+    known = name, folder, save, tokenizer, _hash_tokenizer(tokenizer), fingerprint
+    if not base:
+        return Checkpoint(*known, _hash([config, tensor_shapes(weights) or fingerprint]), step, written=written)
+    check_supported(name, config)
+    shapes = adapter_shapes(weights[0])
+    alters_base = not is_plain_lora(config, shapes)
+    architecture = _hash([base.architecture, config, shapes]) if alters_base else base.architecture
+    vocabulary_size = max(vocabulary_matrices(shapes).values(), default=None)
+    return Checkpoint(*known, architecture, step, base, alters_base, vocabulary_size, written)
 
 
 def describe_served(name: str, folder: Path, url: str) -> Checkpoint:
     """A server does not show its weights, so its address and the model's name stand in for them."""
-    fingerprint = f"served-{_hash([url, name])}"
-    return Checkpoint(name, folder, folder, _hash_tokenizer(folder), fingerprint, fingerprint, step_in_name(name))
-
-
-def read_step(folder: Path, name: str) -> int | None:
-    """The training step, from the trainer's state or else the last part of the name."""
-    if (state := folder / TRAINER_STATE).is_file() and type(step := read_json(state).get("global_step")) is int:
-        return step
-    return step_in_name(name)
-
-
-def step_in_name(name: str) -> int | None:
-    # A registry version is a number too, but no step.
-    match = None if name.startswith("models:") else _STEP_IN_NAME.search(name.rstrip("/").rpartition("/")[2])
-    return int(match[1] or match[2]) if match else None
+    mark = f"served-{_hash([url, name])}"
+    return Checkpoint(name, folder, Save(()), folder, _hash_tokenizer(folder), mark, mark, step_in_name(name))
 
 
 def hash_files(paths: Iterable[Path]) -> str:

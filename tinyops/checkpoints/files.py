@@ -1,74 +1,111 @@
-"""Which files make a checkpoint, and whether they are whole."""
+"""The files of a checkpoint: their names, a listing of them, and their headers."""
 
 import json
-import shlex
-import zipfile
-from collections.abc import Callable, Collection
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from fnmatch import fnmatch
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
-from tinyops.errors import CheckpointError, first_line
+from tinyops.errors import CheckpointError, InputError, first_line
+from tinyops.privacy import without_logins
 
 CONFIG = "config.json"
 ADAPTER_CONFIG = "adapter_config.json"
 TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", "tekken.json", "tiktoken.model")
 SMALL_FILES = ["*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken"]
-WEIGHTS = ["model*.safetensors", "adapter_model.safetensors"]
+WEIGHTS = ["model*.safetensors", "ft-model*.safetensors", "adapter_model.safetensors"]
 PICKLED_WEIGHTS = ["*_model*.bin"]
-_COPY_AGAIN = "Wait until it is saved, or copy it again."
+COPY_AGAIN = "Wait until it is saved, or copy it again."
+MOST_DEPTH = 4
+"""How far below its folder a trainer puts a model. NeMo-RL's is in `policy/weights/model/consolidated`."""
 
 
-def is_adapter(folder: Path) -> bool:
-    return (folder / ADAPTER_CONFIG).is_file()
+@dataclass(frozen=True)
+class File:
+    """One entry of a listing."""
+
+    size: int
+    time: float
+    """When it was last written, in seconds since 1970."""
+    version: str = ""
+    """An object store's own mark of the content."""
+
+
+Files = Mapping[str, File]
+"""Files by their paths from one folder."""
+
+
+def is_url(ref: str) -> bool:
+    return "://" in ref
+
+
+def file_system(url: str) -> tuple[Any, str]:
+    """Return the file system of a URL or local path, and the path within it."""
+    from fsspec.core import url_to_fs
+
+    try:
+        return url_to_fs(url, use_listings_cache=False)
+    except (ImportError, ValueError) as error:
+        raise InputError(f"Cannot open {without_logins(url)}: {first_line(error)}.") from error
+
+
+def list_files(place: str | Path, enters: Callable[[PurePosixPath], bool] = lambda _: True) -> dict[str, File]:
+    """List a folder or URL, and those of its subfolders that `enters` accepts. Symbolic links are followed."""
+    found: dict[str, File] = {}
+    folders = [PurePosixPath()]
+    for folder in folders:
+        with suppress(FileNotFoundError, NotADirectoryError):  # trainers delete folders at any time
+            for name, file in _entries("/".join([str(place), *folder.parts]), required=not folder.parts):
+                if file:
+                    found[str(folder / name)] = file
+                elif not name.startswith((".", "_")) and len(folder.parts) <= MOST_DEPTH and enters(folder / name):
+                    folders.append(folder / name)
+    return found
+
+
+def _entries(place: str, required: bool) -> Iterator[tuple[str, File | None]]:
+    """Yield each name in a folder with its file, or with None for a subfolder."""
+    if is_url(place):
+        files, root = file_system(place)
+        for entry in files.ls(root, detail=True):
+            if entry["name"].rstrip("/") != root.rstrip("/"):
+                yield PurePosixPath(entry["name"]).name, _object(entry) if entry["type"] == "file" else None
+    elif required or os.access(place, os.R_OK | os.X_OK):  # such as `lost+found`
+        for local in list(os.scandir(place)):
+            with suppress(OSError):  # a link to nothing
+                status = local.stat()
+                yield local.name, None if local.is_dir() else File(status.st_size, status.st_mtime)
+
+
+def _object(entry: Mapping[str, Any]) -> File:
+    """Each kind of object store has its own words for a file's time and version."""
+    time = next(filter(None, map(entry.get, ("mtime", "LastModified", "last_modified"))), float("inf"))
+    version = next(filter(None, map(entry.get, ("ETag", "etag", "generation"))), "")
+    # Stores round a time down to the second.
+    return File(entry["size"], time.timestamp() + 1 if hasattr(time, "timestamp") else time, str(version))
+
+
+def within(files: Files, folder: str) -> dict[str, File]:
+    """Return the files at any depth under `folder`, which is empty or ends in a slash, by their paths from it."""
+    return {path.removeprefix(folder): file for path, file in files.items() if path.startswith(folder)}
 
 
 def has_tokenizer(folder: Path) -> bool:
     return any((folder / name).is_file() for name in TOKENIZER_FILES)
 
 
-def weight_files(folder: Path, allow_pickle: bool = False) -> list[Path]:
-    """Every shard of the checkpoint in `folder`. This is the one test of whether a checkpoint can be loaded."""
-    if not folder.exists():
-        raise CheckpointError(f"The checkpoint {folder} does not exist. Check the path.")
-    names = {path.name for path in folder.glob("*")}
-    shards = [folder / name for name in shard_names(names, lambda name: read_json(folder / name))]
-    if not shards:
-        raise CheckpointError(_why_no_weights(folder))
-    for shard in shards:
-        if not shard.is_file():
-            raise CheckpointError(f"The checkpoint {folder} lacks its shard {shard.name}. {_COPY_AGAIN}")
-        if shard.suffix != ".safetensors" and not allow_pickle:
-            raise CheckpointError(
-                f"{shard} is a pickle, which can run code. Save it as safetensors, or set allow_pickle if you trust it."
-            )
-        if shard.suffix != ".safetensors" and not zipfile.is_zipfile(shard):
-            raise CheckpointError(f"{shard} is incomplete or damaged. {_COPY_AGAIN}")
-    tensor_shapes(shards)
-    read_json(folder / (ADAPTER_CONFIG if is_adapter(folder) else CONFIG))
-    return shards
+def is_weights(name: str) -> bool:
+    """Say whether a file's name is one that transformers or PEFT give to weights."""
+    return any(fnmatch(name, pattern) for pattern in (*WEIGHTS, *PICKLED_WEIGHTS)) and "_fsdp" not in name
 
 
-def shard_names(present: Collection[str], read_index: Callable[[str], dict[str, Any]]) -> list[str]:
-    """The weight files that a folder with these files should have."""
-    safe, pickled = ("adapter_model",) * 2 if ADAPTER_CONFIG in present else ("model", "pytorch_model")
-    for name in (f"{safe}.safetensors", f"{pickled}.bin"):
-        if name in present:
-            return [name]
-        if (index := f"{name}.index.json") in present:
-            return sorted(set(read_index(index).get("weight_map", {}).values()))
-    return []
-
-
-def is_model_file(name: str) -> bool:
-    """Whether answering may need the file, unlike an optimiser's state."""
-    return any(fnmatch(name, pattern) for pattern in (*SMALL_FILES, *WEIGHTS, *PICKLED_WEIGHTS, "*.py"))
-
-
-def tensor_shapes(shards: list[Path]) -> dict[str, list[int]]:
-    """Of the safetensors shards. Opening one checks its length against its header."""
+def tensor_shapes(shards: Sequence[Path]) -> dict[str, list[int]]:
+    """Return the shapes in the safetensors shards. Opening one checks its length against its header."""
     shapes: dict[str, list[int]] = {}
     for shard in shards:
         if shard.suffix == ".safetensors":
@@ -77,7 +114,7 @@ def tensor_shapes(shards: list[Path]) -> dict[str, list[int]]:
                     shapes |= {name: tensors.get_slice(name).get_shape() for name in tensors.keys()}  # noqa: SIM118
             except (SafetensorError, OSError) as error:
                 raise CheckpointError(
-                    f"{shard} is incomplete or damaged ({first_line(error)}). {_COPY_AGAIN}"
+                    f"{shard} is incomplete or damaged ({first_line(error)}). {COPY_AGAIN}"
                 ) from error
     return shapes
 
@@ -86,34 +123,9 @@ def read_json(path: Path) -> dict[str, Any]:
     try:
         content = json.loads(path.read_bytes())
     except OSError as error:
-        raise CheckpointError(f"Cannot read {path}: {error.strerror}. {_COPY_AGAIN}") from error
+        raise CheckpointError(f"Cannot read {path}: {error.strerror}. {COPY_AGAIN}") from error
     except ValueError as error:
-        raise CheckpointError(f"{path} is not valid JSON ({first_line(error)}). {_COPY_AGAIN}") from error
+        raise CheckpointError(f"{path} is not valid JSON ({first_line(error)}). {COPY_AGAIN}") from error
     if not isinstance(content, dict):
-        raise CheckpointError(f"{path} is not a JSON object. {_COPY_AGAIN}")
+        raise CheckpointError(f"{path} is not a JSON object. {COPY_AGAIN}")
     return content
-
-
-def _why_no_weights(folder: Path) -> str:
-    quoted = shlex.quote(str(folder))
-    if folder.suffix == ".ckpt" or any(folder.glob("*.ckpt")):
-        return (
-            f"{folder} is a Lightning checkpoint, which only its own module class can read. Convert it with "
-            f"`YourModule.load_from_checkpoint(CKPT).model.save_pretrained(OUT)`, or use tinyops' Lightning callback."
-        )
-    if folder.is_file():
-        return f"{folder} is a file. Give the folder that holds config.json and the weights."
-    if (folder / "zero_to_fp32.py").is_file() or any(folder.glob("global_step*/*_model_states.pt")):
-        return (
-            f"{folder} holds DeepSpeed shards. Convert them with `python {quoted}/zero_to_fp32.py {quoted} OUT "
-            "--safe_serialization`, and copy the model's config.json to OUT."
-        )
-    if shard := next(folder.glob("*.distcp"), None) or next(folder.glob("*/*.distcp"), None):
-        parent = next(folder.glob("pytorch_model_fsdp*"), shard.parent)
-        return (
-            f"{folder} holds FSDP shards. Convert them with `accelerate merge-weights {shlex.quote(str(parent))} OUT`, "
-            "and copy the model's config.json to OUT."
-        )
-    if any(folder.glob("model-*-of-*.safetensors")):
-        return f"The checkpoint {folder} has shards but no model.safetensors.index.json. {_COPY_AGAIN}"
-    return f"{folder} holds no model.safetensors. Give a folder written by `save_pretrained`."

@@ -1,37 +1,50 @@
-"""Hard links that keep a checkpoint's files after the trainer has deleted them, until it is scored."""
+"""Keeping a checkpoint's files after the trainer has deleted or overwritten them, until it is scored."""
 
 import contextlib
 import shutil
 import tempfile
+import time
 from dataclasses import replace
 from pathlib import Path
+from urllib.parse import quote, unquote
 
-from tinyops.checkpoints.listing import Saved, describe_saved
+from filelock import FileLock, Timeout
+
+from tinyops.checkpoints.saved import Saved, describe_saved
 
 FOLDER = "_tinyops_held"
 """The Hugging Face Trainer neither rotates nor uploads a folder with such a name."""
 _ROOM_TO_SAVE = 8
 """The free space, in checkpoints' weights, that is left for the trainer's next save with its optimiser's state."""
+_LONGEST_COPY_SECONDS = 3600
 
 
 class Holding:
     """The held checkpoints of one series of one run. They outlast the process, and several may share them."""
 
     def __init__(self, watched: Path, owner: str, most_gb: float) -> None:
-        self.folder = watched / FOLDER / owner
-        self._most_bytes = most_gb * 1e9
+        self.owner, self.folder = owner, watched / FOLDER / owner
+        self._watched, self._most_bytes = watched, most_gb * 1e9
+        self._lock = FileLock(self.folder / "watcher.lock", blocking=False, thread_local=False)
 
     def hold(self, saved: Saved) -> Saved:
-        """The checkpoint in a safe place, or as it is where the disk cap or the file system forbids that."""
-        target = self._place(saved)
-        if not target.exists() and self._has_room(saved):
+        """Return the checkpoint in a safe place, or as it is where the disk cap or the file system forbids that."""
+        target, source = self._place(saved), Path(saved.place)
+        # A link would share whatever the next save writes to the same file.
+        copies = saved.may_be_reused and FOLDER not in source.resolve().parts
+        if not target.exists() and (copies or source != self._watched) and self._has_room(saved):
             with contextlib.suppress(OSError):
                 self.folder.mkdir(parents=True, exist_ok=True)
                 with tempfile.TemporaryDirectory(prefix=".", dir=self.folder) as scratch:
-                    (draft := Path(scratch, "links")).mkdir()
-                    for file in saved.files:
-                        (draft / file).hardlink_to(Path(saved.place, file).resolve())
-                    draft.rename(target)
+                    draft = Path(scratch, "files")
+                    for path in saved.files:
+                        (draft / path).parent.mkdir(parents=True, exist_ok=True)
+                        if copies:
+                            shutil.copy2(source / path, draft / path)
+                        else:
+                            (draft / path).hardlink_to((source / path).resolve())
+                    if replace(saved, place=str(draft)).is_intact():
+                        draft.rename(target)
         return replace(saved, place=str(target)) if target.exists() else saved
 
     def hand_over(self, saved: Saved, move: bool) -> None:
@@ -43,16 +56,14 @@ class Holding:
             self._place(saved).symlink_to(saved.place)
 
     def held(self) -> list[Saved]:
-        """Oldest first. One that has since been overwritten in place is let go."""
+        """Return them oldest first. One that has since been overwritten in place has a `fault`."""
         found = []
         for path in self.folder.glob("[0-9]*@*@*"):
             step, stamp, name = path.name.split("@", 2)
             with contextlib.suppress(FileNotFoundError):
-                since, now = path.lstat().st_mtime_ns, describe_saved(path, int(step), name)
-                if now.stamp == stamp or not now.files:
-                    found.append((since, replace(now, stamp=stamp)))
-                elif not path.is_symlink() or path.exists():
-                    self.release(replace(now, stamp=stamp))
+                since, now = path.lstat().st_mtime_ns, describe_saved(path, int(step), unquote(name))
+                fault = f"{now.name} was overwritten." if now.files and now.stamp != stamp else None
+                found.append((since, replace(now, stamp=stamp, fault=fault)))
         return [saved for _, saved in sorted(found, key=lambda pair: pair[0])]
 
     def release(self, saved: Saved) -> None:
@@ -63,18 +74,36 @@ class Holding:
             else:
                 shutil.rmtree(target.rename(target.with_name(f".{target.name}")))
 
+    def attend(self) -> bool:
+        """Show that a living watcher looks after these checkpoints. Return False if another does already."""
+        if not self._lock.is_locked and self.folder.is_dir():
+            with contextlib.suppress(Timeout, OSError):
+                self._lock.acquire()
+                for draft in self.folder.glob(".*/"):  # of a process that was killed
+                    if time.time() - draft.stat().st_mtime > _LONGEST_COPY_SECONDS:
+                        shutil.rmtree(draft)
+        return self._lock.is_locked
+
+    def others(self) -> list["Holding"]:
+        """Return the holdings of other runs in the same folder."""
+        owners = (folder.name for folder in sorted(self.folder.parent.glob("*/")) if folder != self.folder)
+        return [Holding(self._watched, owner, self._most_bytes / 1e9) for owner in owners]
+
     def tidy(self) -> None:
         """Leave nothing behind in the trainer's folder, unless something is still held."""
         with contextlib.suppress(OSError):
+            if self.attend():
+                Path(self._lock.lock_file).unlink(missing_ok=True)
+                self._lock.release()
             self.folder.rmdir()
             self.folder.parent.rmdir()
 
     def _place(self, saved: Saved) -> Path:
-        return self.folder / f"{saved.step}@{saved.stamp}@{saved.name}"
+        return self.folder / f"{saved.step}@{saved.stamp}@{quote(saved.name, safe='=@+, ')}"
 
     def _has_room(self, saved: Saved) -> bool:
-        size = sum(saved.files.values())
-        held = sum(sum(one.files.values()) for one in self.held() if not Path(one.place).is_symlink())
+        held = sum(one.size for one in self.held() if not Path(one.place).is_symlink())
         with contextlib.suppress(OSError):
-            return held + size <= self._most_bytes and shutil.disk_usage(saved.place).free > _ROOM_TO_SAVE * size
+            free = shutil.disk_usage(saved.place).free
+            return held + saved.size <= self._most_bytes and free > _ROOM_TO_SAVE * saved.size
         return False

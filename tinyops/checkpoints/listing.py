@@ -1,96 +1,134 @@
-"""The checkpoints that a trainer has saved in a folder, told from a listing and without reading their weights."""
+"""The checkpoints in a watched folder. Every model there gets its own step, or is named with the reason."""
 
-import json
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
 from functools import lru_cache
-from pathlib import Path, PurePosixPath
-from typing import Any
+from pathlib import PurePosixPath
 
-import xxhash
+from tinyops.checkpoints.files import CONFIG, File, Files, is_weights, list_files
+from tinyops.checkpoints.foreign import is_foreign
+from tinyops.checkpoints.layout import OTHER_ROLE, VERL_ADAPTER, directly_in, has_model
+from tinyops.checkpoints.saved import Saved, describe_saved, read_state
+from tinyops.checkpoints.steps import TRAINER_STATE, parse_step, step_in_state
 
-from tinyops.checkpoints.checkpoint import TRAINER_STATE, step_in_name
-from tinyops.checkpoints.files import is_model_file, shard_names, weight_files
-from tinyops.checkpoints.remote import file_system, is_url
-from tinyops.errors import CheckpointError
-
-_UNFINISHED = ("tmp-", "tmp_", ".", "_")
+# Composer, and torchtune's PPO, save one level down.
+_CONTAINERS = ("huggingface", "policy", "checkpoints")
+_UNFINISHED_STARTS, _UNFINISHED_ENDS = ("tmp-", "tmp_"), (".tmp", "-tmp", "_tmp", ".partial")
+_DEPTH_WITHOUT_A_STEP = 3
 
 
 @dataclass(frozen=True)
-class Saved:
-    step: int
-    stamp: str
-    """Changes with any of the model's files."""
-    name: str = field(compare=False)
-    place: str = field(compare=False)
-    """A path or URL."""
-    files: Mapping[str, int] = field(compare=False)
-    """The size of each of the model's files."""
-    sealed: bool = field(compare=False)
-    """Whether the trainer's state, which it writes last, is there and no older than the rest."""
+class Skipped:
+    """A model that the watcher leaves out on purpose."""
 
-    def check_whole(self, allow_pickle: bool) -> None:
-        if not is_url(self.place):
-            weight_files(Path(self.place), allow_pickle)
-            return
-        # An object appears whole or not at all, and the worker checks each after its download.
-        shards = shard_names(self.files, lambda index: _read_json(f"{self.place}/{index}"))
-        if missing := [shard for shard in shards or ["model.safetensors"] if shard not in self.files]:
-            raise CheckpointError(f"The checkpoint {self.name} lacks {missing[0]}. Wait until it is saved.")
+    name: str
+    cause: str
 
 
-def list_saved(folder: str) -> list[Saved]:
-    """The subfolders that have a step, in their name or their trainer's state."""
-    files, root = file_system(folder)
-    by_name: dict[str, dict[str, Any]] = {}
-    for path, entry in files.find(root, maxdepth=2, detail=True).items():
-        parts = PurePosixPath(path).relative_to(root).parts
-        if parts and not parts[0].startswith(_UNFINISHED) and not parts[0].endswith((".tmp", ".partial")):
-            if len(parts) == 2:
-                by_name.setdefault(parts[0], {})[parts[1]] = entry
-            elif parts[0].endswith(".ckpt"):  # so that it is refused aloud
-                by_name[parts[0]] = {}
-    found = (_describe(name, f"{folder.rstrip('/')}/{name}", entries) for name, entries in by_name.items())
-    return [saved for saved in found if saved]
+@dataclass(frozen=True)
+class _Candidate:
+    saved: Saved
+    counts_epochs: bool = False
+    is_foreign: bool = False
+
+    @property
+    def rank(self) -> tuple[bool, ...]:
+        return self.is_foreign, *_rank(self.saved.name or self.saved.place, self.saved.step)
 
 
-def describe_saved(folder: Path, step: int, name: str) -> Saved:
-    """One local checkpoint whose step is known."""
-    entries = {}
-    for path in folder.glob("*"):
-        if path.is_file():
-            status = path.stat()
-            entries[path.name] = {"size": status.st_size, "mtime": status.st_mtime}
-    return _saved(step, name, str(folder), entries)
+def outranks(name: str, other: str, step: int) -> bool:
+    """Say whether the checkpoint `name` has the better right to a step that both claim."""
+    return _rank(name, step) < _rank(other, step)
 
 
-def _describe(name: str, place: str, entries: dict[str, Any]) -> Saved | None:
-    saved = _saved(0, name, place, entries)
-    stated = _stated_step(place, saved.stamp) if TRAINER_STATE in entries else None
-    step = stated if type(stated) is int else step_in_name(name)
-    return None if step is None else replace(saved, step=step, sealed=saved.sealed and step == stated)
+def _rank(name: str, step: int) -> tuple[bool, bool]:
+    """The lowest comes first: `checkpoint-20`, then `checkpoint-20-hf`, then `final`."""
+    named = parse_step(name)
+    return not named or named.step != step, bool(named and named.suffix)
 
 
-@lru_cache(maxsize=2**16)
-def _stated_step(place: str, stamp: str) -> object:
-    """A trainer's state holds its whole log, so each version of it is read once."""
-    return _read_json(f"{place}/{TRAINER_STATE}").get("global_step")
+def list_saved(folder: str, earlier: Collection[Saved] = ()) -> tuple[list[Saved], list[Skipped]]:
+    """Return the folder's checkpoints and its other models. Those taken `earlier` keep their steps, even if deleted."""
+    found = [_examine(folder, name, tuple(files.items())) for name, files in _by_checkpoint(folder).items()]
+    candidates = [one for one in found if isinstance(one, _Candidate)]
+    skipped = [one for one in found if isinstance(one, Skipped)]
+    for cause, applies in (
+        ("its name counts epochs, and the others count steps", lambda one: one.counts_epochs),
+        ("its name is that of another model than the trained one", lambda one: OTHER_ROLE.search(one.saved.name)),
+    ):
+        if others := [one for one in candidates if not applies(one)]:
+            skipped += [Skipped(one.saved.name, cause) for one in candidates if applies(one)]
+            candidates = others
+
+    by_step: dict[int, list[_Candidate]] = defaultdict(list)
+    for one in candidates:
+        by_step[one.saved.step].append(one)
+    holders = {saved.step: saved for saved in earlier}
+    outcomes = [outcome for step, rivals in by_step.items() for outcome in _award(rivals, holders.get(step))]
+    return [x for x in outcomes if isinstance(x, Saved)], skipped + [x for x in outcomes if isinstance(x, Skipped)]
 
 
-def _saved(step: int, name: str, place: str, entries: dict[str, Any]) -> Saved:
-    own = {file: entry for file, entry in sorted(entries.items()) if is_model_file(file)}
-    marks = [(file, *map(entry.get, ("size", "mtime", "ETag", "etag", "generation"))) for file, entry in own.items()]
-    sizes = {file: entry["size"] for file, entry in own.items()}
-    times = {file: entry["mtime"] for file, entry in own.items() if "mtime" in entry and entry["size"]}
-    sealed = TRAINER_STATE in times and times[TRAINER_STATE] == max(times.values())
-    return Saved(step, xxhash.xxh3_64_hexdigest(repr(marks).encode()), name, place, sizes, sealed)
+def _award(rivals: list[_Candidate], holder: Saved | None) -> Iterator[Saved | Skipped]:
+    """Give one step to one of the folders that claim it."""
+    deleted = [_Candidate(holder)] if holder and all(one.saved.name != holder.name for one in rivals) else []
+
+    def order(one: _Candidate) -> tuple[object, ...]:
+        return one.rank, not holder or one.saved.name != holder.name
+
+    winner, *losers = sorted(rivals + deleted, key=lambda one: (order(one), one.saved.name))
+    step = winner.saved.step
+    if tied := [one.saved.name for one in losers if order(one) == order(winner) and one.saved != winner.saved]:
+        fault = f"{winner.saved.name} and {tied[0]} both claim step {step}. Score the right one with `tinyops eval`."
+        yield replace(winner.saved, fault=None if winner.is_foreign else fault)
+    elif winner in rivals:
+        yield winner.saved
+    for one in losers:
+        if one in rivals and one.saved != winner.saved:  # else it is a link to the winner
+            yield Skipped(one.saved.name, f"its step, {step}, is that of {winner.saved.name}")
 
 
-def _read_json(place: str) -> dict[str, Any]:
-    """Empty while the file is being written or deleted."""
-    files, path = file_system(place)
-    try:
-        return dict(json.loads(files.cat_file(path)))
-    except (FileNotFoundError, ValueError, TypeError):
-        return {}
+def _by_checkpoint(folder: str) -> dict[str, Files]:
+    """Split the folder's files among what may be checkpoints, by their names."""
+    files = list_files(folder, _enters)
+    groups: dict[str, dict[str, File]] = defaultdict(dict)
+    for path, file in files.items():
+        first, *rest = path.split("/")
+        if len(rest) > 1 and first in _CONTAINERS and parse_step(rest[0]):
+            first = f"{first}/{rest.pop(0)}"
+        if rest or (is_foreign(first) and parse_step(first)):
+            groups[first]["/".join(rest) or first] = file
+    # A bare number is more often a job's id than a step.
+    is_named = parse_step(folder) and not PurePosixPath(folder).name.isdigit()
+    if is_named and not any(parse_step(name) and has_model(group) for name, group in groups.items()):
+        return {"": files} if any(map(is_foreign, files)) or CONFIG in files else {}
+    adapter = groups.pop(VERL_ADAPTER.rstrip("/"), {})
+    own = directly_in(files, "") | {VERL_ADAPTER + path: file for path, file in adapter.items()}
+    return groups | ({".": own} if any(map(is_weights, own)) else {})
+
+
+def _enters(path: PurePosixPath) -> bool:
+    if path.name.startswith(_UNFINISHED_STARTS) or path.name.endswith(_UNFINISHED_ENDS):
+        return False
+    return len(path.parts) <= _DEPTH_WITHOUT_A_STEP or any(map(parse_step, path.parts[:2]))
+
+
+@lru_cache(maxsize=2**13)
+def _examine(folder: str, name: str, listed: tuple[tuple[str, File], ...]) -> _Candidate | Skipped | None:
+    """A trainer's state holds its whole log, so each version of a checkpoint is examined once."""
+    files = dict(listed)
+    named = parse_step(name or folder)
+    place = folder if name in ("", ".") else f"{folder}/{name}"
+    has_weights, loads = any(map(is_foreign, files)), has_model(files)
+    if not (has_weights or (named and CONFIG in files)):
+        return None
+    if not loads and any(is_weights(PurePosixPath(p).name) and parse_step(str(PurePosixPath(p).parent)) for p in files):
+        return Skipped(name, "it holds checkpoints of its own. Watch that folder")
+    state = read_state(place) if TRAINER_STATE in files else {}
+    stated = step_in_state(state, name or folder)
+    if (step := stated if stated is not None or not named else named.step) is None:
+        if "global_step" in state:
+            return Skipped(name, "it may hold the best step's weights beside the last step's state")
+        return Skipped(name, f"neither its name nor a {TRAINER_STATE} tells its step")
+    counts_epochs = stated is None and bool(named and named.is_epoch)
+    return _Candidate(describe_saved(place, step, name, files), counts_epochs, has_weights and not loads)

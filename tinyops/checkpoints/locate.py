@@ -2,21 +2,25 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from tinyops.checkpoints.adapters import is_base_or_merged
 from tinyops.checkpoints.checkpoint import Checkpoint, describe_checkpoint, describe_served
+from tinyops.checkpoints.contents import Contents, Part, read_contents
 from tinyops.checkpoints.files import (
     ADAPTER_CONFIG,
     CONFIG,
     PICKLED_WEIGHTS,
     SMALL_FILES,
     WEIGHTS,
+    Files,
     has_tokenizer,
-    is_adapter,
+    list_files,
     read_json,
-    weight_files,
 )
+from tinyops.checkpoints.layout import VERL_ADAPTER
+from tinyops.checkpoints.steps import read_step
 from tinyops.errors import CheckpointError, first_line
 from tinyops.privacy import without_logins
 from tinyops.settings import Settings
@@ -36,23 +40,61 @@ class Source:
     name: str
     fetch: Callable[[Path], Path] | None = None
     """Given a scratch folder, says where the files are. Without it, the name is a folder or a hub name."""
+    place: str | None = None
+    """The folder that holds the files, where that is not the name, as for a checkpoint that is held."""
 
 
-def open_checkpoint(ref: str, settings: Settings, download: Path | None = None) -> Checkpoint:
-    """`download` is where the files of `ref` were put, if it is a URI."""
+def open_checkpoint(ref: str, settings: Settings, place: Path | None = None, downloaded: bool = False) -> Checkpoint:
+    """`place` is where the files of `ref` are, if they are held or were `downloaded`."""
     if settings.engine == "served":
         return _served(ref, settings)
-    folder = _model_folder(download) if download else _folder(ref, settings, weights=True)
-    weight_files(folder, settings.allow_pickle)
-    base = None
-    if is_adapter(folder):
-        base_ref = read_json(folder / ADAPTER_CONFIG).get("base_model_name_or_path")
-        if not base_ref:
-            raise CheckpointError(f"The adapter {ref} names no base model. Set base_model_name_or_path in its config.")
-        base_folder = _folder(base_ref, settings, weights=True)
-        base = describe_checkpoint(base_ref, base_folder, base_folder, allow_pickle=settings.allow_pickle)
-    tokenizer = _find_tokenizer(ref, folder, download, base, settings)
-    return describe_checkpoint(ref, folder, tokenizer, base, settings.allow_pickle)
+    folder = place or _folder(ref, settings, weights=True)
+    contents = _contents(folder, list_files(folder), settings, downloaded, from_hub=not place and is_hub_name(ref))
+    base = _base_of(ref, contents.adapter, contents.weights, settings) if contents.adapter else None
+    model = contents.adapter or contents.weights
+    assert model
+    tokenizer = _find_tokenizer(ref, contents, base, settings)
+    return describe_checkpoint(ref, model.folder, model.save, tokenizer, read_step(folder, ref), base)
+
+
+def _contents(folder: Path, files: Files, settings: Settings, downloaded: bool, from_hub: bool) -> Contents:
+    if from_hub and any(path.endswith(".safetensors") for path in files):  # other programs may have fetched more
+        files = {path: file for path, file in files.items() if not path.endswith(".bin")}
+    if downloaded or from_hub:  # the times are those of the download, and tell nothing of the saves
+        files = {path: replace(file, time=0) for path, file in files.items()}
+    return read_contents(folder, settings.allow_pickle, files)
+
+
+def _base_of(ref: str, adapter: Part, beside: Part | None, settings: Settings) -> Checkpoint:
+    """Return the model that the adapter was trained on. Full weights `beside` it may be that, or hold it already."""
+    config = read_json(adapter.folder / ADAPTER_CONFIG)
+    name = config.get("base_model_name_or_path")
+    if beside and adapter.folder == beside.folder / VERL_ADAPTER and not name:
+        return describe_checkpoint(ref, beside.folder, beside.save, beside.folder)
+    unclear = CheckpointError(
+        f"{ref} holds both full weights and an adapter, and nothing shows whether the adapter is merged into them. "
+        "If it is, delete the adapter's files. If not, move them to a folder of their own."
+    )
+    if not name:
+        unnamed = f"The adapter {ref} names no base model. Set base_model_name_or_path in its config."
+        raise unclear if beside else CheckpointError(unnamed)
+    if config.get("revision") and is_hub_name(name):
+        name = f"{name}@{config['revision']}"
+    folder = _folder(name, settings, weights=True)
+    files = list_files(folder, enters=lambda _: False)
+    contents = _contents(folder, files, settings, downloaded=False, from_hub=is_hub_name(name))
+    # `from_pretrained` applies an adapter in the folder itself, so training would have begun from both.
+    if not (base := contents.weights) or (folder / ADAPTER_CONFIG).exists():
+        stacked = f"The base of the adapter {ref}, {name}, holds an adapter too. Merge that one, and name the result."
+        raise unclear if beside else CheckpointError(stacked)
+    if beside and not is_base_or_merged(beside.shards, base.shards, adapter.shards):
+        raise CheckpointError(
+            f"{ref} holds an adapter, and full weights that are neither its base {name} nor the two merged. "
+            "Delete those of the earlier save."
+        )
+    if beside and adapter.folder != beside.folder / VERL_ADAPTER and base.folder.samefile(beside.folder):
+        raise unclear
+    return describe_checkpoint(name, base.folder, base.save, base.folder)
 
 
 def _served(name: str, settings: Settings) -> Checkpoint:
@@ -70,10 +112,12 @@ def _folder(ref: str, settings: Settings, weights: bool) -> Path:
 
     repository, _, revision = ref.partition("@")
 
-    def fetch(patterns: list[str]) -> Path:
+    def fetch(patterns: list[str], ignored: str | None = "*/*") -> Path:
         try:
             return Path(
-                snapshot_download(repository, revision=revision or None, allow_patterns=patterns, ignore_patterns="*/*")
+                snapshot_download(
+                    repository, revision=revision or None, allow_patterns=patterns, ignore_patterns=ignored
+                )
             )
         except Exception as error:  # the hub's client raises its HTTP library's errors as well as its own
             raise CheckpointError(
@@ -83,29 +127,19 @@ def _folder(ref: str, settings: Settings, weights: bool) -> Path:
 
     patterns = SMALL_FILES + ["*.py"] * settings.trust_remote_code
     folder = fetch(patterns + WEIGHTS * weights)
+    if weights:  # the hub's client warns of patterns that match nothing
+        fetch([CONFIG, ADAPTER_CONFIG, f"{VERL_ADAPTER}adapter_*"], ignored=None)
     if weights and settings.allow_pickle and not any(folder.glob("*.safetensors")):
         fetch(PICKLED_WEIGHTS)
     return folder
 
 
-def _model_folder(download: Path) -> Path:
-    """MLflow's flavours nest the model, under `model/`, `peft/` or `artifacts/`."""
-    found = {path.parent for name in (CONFIG, ADAPTER_CONFIG) for path in download.rglob(name)}
-    if download in found or not found:
-        return download
-    if len(found) > 1:
-        parts = ", ".join(sorted(str(folder.relative_to(download)) for folder in found)[:3])
-        raise CheckpointError(f"The download holds several models ({parts}). Add the path of one to the URI.")
-    return found.pop()
-
-
-def _find_tokenizer(ref: str, folder: Path, download: Path | None, base: Checkpoint | None, settings: Settings) -> Path:
+def _find_tokenizer(ref: str, contents: Contents, base: Checkpoint | None, settings: Settings) -> Path:
     """The checkpoint's own comes first: it may have tokens that were added for training."""
-    nested = [download / "components" / "tokenizer"] if download else []
-    for candidate in (folder, *nested):
-        if has_tokenizer(candidate):
-            return candidate
-    origin = settings.tokenizer or (base.name if base else read_json(folder / CONFIG).get("_name_or_path"))
+    if own := next(filter(has_tokenizer, contents.tokenizers), None):
+        return own
+    named = read_json(contents.weights.folder / CONFIG).get("_name_or_path") if contents.weights else None
+    origin = settings.tokenizer or (base.name if base and base.name != ref else named)
     if origin and has_tokenizer(candidate := _folder(origin, settings, weights=False)):
         return candidate
     also = f", and neither does {origin}" if origin else ""

@@ -21,7 +21,10 @@ def refit(
     run_id: Annotated[
         list[str] | None, Option(help="A run whose checkpoints to ask. Default: those that drift.")
     ] = None,
-    name: Annotated[str | None, Option(help="The name in MLflow. Default: the bank's own.")] = None,
+    name: Annotated[
+        str | None,
+        Option(help="The name in MLflow. Default: the bank's own; a private folder bank stays in its folder."),
+    ] = None,
     propose: Annotated[bool, Option("--propose", help="Register the version, but never make it current.")] = False,
     items: options.Items = None,
     fewshot: options.Fewshot = None,
@@ -37,4 +40,5 @@ def refit(
     outcome = refit_by_hand(services, choice, responses or (), run_id or (), name, propose)
     version = outcome.version
     data = {"promoted": outcome.promoted, "version": version and version.number, "message": outcome.message}
+    data["ref"] = version and version.ref
     return Output(data | (version.bank.about["refit"] if version else {}), [outcome.message])

@@ -29,7 +29,8 @@ def watch(
     owner: Annotated[str | None, Option(hidden=True)] = None,
 ) -> Output:
     """Score every checkpoint that is saved in a folder."""
-    from tinyops.checkpoints.remote import is_url
+    from tinyops.checkpoints.files import is_url
+    from tinyops.checkpoints.listing import Skipped
     from tinyops.errors import CheckpointError, UnreachableError
     from tinyops.progress import log
     from tinyops.workflows.asking import BankChoice
@@ -50,7 +51,7 @@ def watch(
         try:
             watcher = Watcher(services, folder, BankChoice(bank, items, protocol, fewshot, shots, chat), run_id, owner)
             break
-        except UnreachableError as error:  # nobody would restart a callback's watcher
+        except UnreachableError as error:  # a user is told at once, as the address may be wrong
             if not owner or finishing.is_set():
                 raise
             log.warning("%s Checkpoints are held meanwhile.", error)
@@ -58,19 +59,25 @@ def watch(
     if not once:
         services.pool.warm_up()
     log.info("Watching for checkpoints, and logging to run %s.", watcher.run_id)
-    scored, gaps = [], []
+    scored, skipped = [], []
     for outcome in watcher.watch(finishing.is_set):
         if isinstance(outcome, Gap):
             log.warning("Step %d %s: %s", outcome.step, outcome.state, outcome.cause)
-            gaps.append(outcome)
+        elif isinstance(outcome, Skipped):
+            log.warning("Not scoring %s: %s.", outcome.name.rstrip(".") or "the folder's own model", outcome.cause)
+            skipped.append(outcome)
         else:
             scores = ", ".join(f"{name} {with_interval(found)}" for name, found in outcome.items())
             flags = "".join(f" [{flag}]" for flag in outcome.mean.flags)
             log.info("Step %d: %s in %.1f s%s", outcome.step, scores, outcome.seconds["total"], flags)
             scored.append(outcome)
-    data = {"run_id": watcher.run_id, "scored": [one.summary() for one in scored], "gaps": list(map(asdict, gaps))}
+    data = {
+        "run_id": watcher.run_id,
+        "scored": [one.summary() for one in scored],
+    }
+    data |= {"gaps": list(map(asdict, watcher.gaps)), "skipped": list(map(asdict, skipped))}
     shown = [steps_table(scored), *flag_notes(scored)] if scored else ["No new checkpoint was scored."]
-    return Output(data, shown, int(bool(gaps)))
+    return Output(data, shown, int(bool(watcher.gaps or (skipped and not watcher.has_found_any))))
 
 
 def _finish_on_a_line(finishing: threading.Event) -> None:

@@ -1,7 +1,6 @@
 """What runs in a worker's process."""
 
 import contextlib
-import tempfile
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +12,7 @@ from tinyops.engines.engine import Change
 from tinyops.errors import CheckpointError, TinyopsError, first_line
 from tinyops.protocols.prompts import Prompt
 from tinyops.records import Answer, Origin
+from tinyops.scratch import Scratch
 from tinyops.settings import Settings
 
 if TYPE_CHECKING:
@@ -20,8 +20,9 @@ if TYPE_CHECKING:
 
 
 class Actor:
-    def __init__(self, settings: Settings, gpu_share: float, threads: int) -> None:
+    def __init__(self, settings: Settings, gpu_share: float, threads: int, scratch: Path) -> None:
         self._settings, self._gpu_share, self._threads = settings, gpu_share, threads
+        self._scratch = Scratch(scratch)
         self._opened: dict[str, Checkpoint] = {}
         self._downloads = contextlib.ExitStack()
 
@@ -33,7 +34,7 @@ class Actor:
         from tinyops.answering.answerer import Answerer
 
         torch.set_num_threads(self._threads)
-        return Answerer(self._settings, self._gpu_share)
+        return Answerer(self._settings, self._gpu_share, self._scratch)
 
     def placed(self) -> str:
         """Answers as soon as the process runs, with its node's id."""
@@ -69,11 +70,14 @@ class Actor:
 
     def _locate(self, source: Source) -> Checkpoint:
         try:
-            download = None
             if source.fetch:
-                (scratch := self._settings.cache_dir / "downloads").mkdir(mode=0o700, parents=True, exist_ok=True)
-                download = source.fetch(Path(self._downloads.enter_context(tempfile.TemporaryDirectory(dir=scratch))))
-            return open_checkpoint(source.name, self._settings, download)
+                download = source.fetch(self._downloads.enter_context(self._scratch.folder()))
+                return open_checkpoint(source.name, self._settings, download, downloaded=True)
+            if source.place and not Path(source.place).exists():
+                raise CheckpointError(
+                    f"The worker cannot see {source.place}. Put checkpoints on storage that every node mounts."
+                )
+            return open_checkpoint(source.name, self._settings, Path(source.place) if source.place else None)
         except TinyopsError:
             raise
         except OSError as error:

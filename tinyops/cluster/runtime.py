@@ -1,12 +1,9 @@
 """Joining a Ray cluster, or starting a private one."""
 
-import atexit
 import logging
 import os
 import secrets
-import shutil
 import site
-import tempfile
 import threading
 import warnings
 from collections.abc import Iterator
@@ -18,6 +15,8 @@ from tinyops.privacy import set_defaults, without_logins
 from tinyops.settings import Settings
 
 _QUIET = {"logging_level": logging.ERROR, "log_to_driver": False}
+_RAY_HOME = Path(__file__).with_name("ray_home")
+"""It holds the file without which a Ray head queries cloud metadata addresses."""
 _lock = threading.Lock()
 _started_here = False
 
@@ -62,16 +61,12 @@ def _start_private() -> None:
     import ray
     from ray._private import ray_constants
 
-    # A Ray head queries cloud metadata addresses unless its home holds this file, which it reads some time later.
-    home = Path(tempfile.mkdtemp(prefix="tinyops-ray-"))
-    atexit.register(shutil.rmtree, home, ignore_errors=True)
-    (home / "ray_bootstrap_config.yaml").write_text("{}")
     set_defaults({"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)})
     # Otherwise Ray finds its own address by connecting towards a public one. The caller may have imported it already.
     ray_constants.ENABLE_RAY_CLUSTER = False
     workers = {"env_vars": {"HOME": str(Path.home())}}
     # PYTHONUSERBASE keeps what `pip install --user` put in the real home importable.
-    with _environment(HOME=str(home), RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", PYTHONUSERBASE=site.getuserbase()):
+    with _environment(HOME=str(_RAY_HOME), RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", PYTHONUSERBASE=site.getuserbase()):
         ray.init(
             "local",
             include_dashboard=False,

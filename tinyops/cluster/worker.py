@@ -1,6 +1,7 @@
 """A worker: one engine in one Ray actor, which is replaced when it dies or cannot take the next checkpoint."""
 
 import contextlib
+import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from time import monotonic
@@ -61,7 +62,10 @@ class Worker:
             place = self._placement
             environment = _ENVIRONMENT | ({} if place.gpus else {"CUDA_VISIBLE_DEVICES": ""})
             options = {"num_gpus": place.gpus, "num_cpus": place.cpus, "runtime_env": {"env_vars": environment}}
-            self._actor = _RemoteActor.options(**options).remote(self._settings, place.gpus, place.threads)
+            self._scratch = self._settings.new_scratch_path()
+            self._actor = _RemoteActor.options(**options).remote(
+                self._settings, place.gpus, place.threads, self._scratch
+            )
             self._placed = self._actor.placed.remote()
             self._actor.describe_engine.remote()
 
@@ -102,8 +106,11 @@ class Worker:
     def _end_process(self) -> None:
         """Only the end of its process makes an engine give a GPU back."""
         actor, self._actor, self._node, self._current = self._actor, None, None, None
-        if actor is not None and ray.is_initialized():
-            ray.kill(actor)
+        if actor is not None:
+            if ray.is_initialized():
+                ray.kill(actor)
+            # On another node, or if this process is killed, the next worker there removes it.
+            shutil.rmtree(self._scratch, ignore_errors=True)
 
     def _persist(self, source: Source | None, work: Callable[[], Value], attempts: int = ATTEMPTS) -> Value:
         subject = source.name if source else "starting"

@@ -7,6 +7,7 @@ import torch
 
 from tinyops.engines.engine import GPU_MEMORY_SHARE, Engine
 from tinyops.errors import ClusterError, EngineError
+from tinyops.scratch import Scratch
 from tinyops.settings import Settings
 
 
@@ -43,13 +44,13 @@ def check_gpus_are_free() -> None:
     )
 
 
-def make_engine(settings: Settings, gpu_share: float) -> Engine:
+def make_engine(settings: Settings, gpu_share: float, scratch: Scratch | None = None) -> Engine:
     if gpu_share >= 1:
         check_gpus_are_free()
     if settings.engine == "vllm":
         from tinyops.engines.vllm_engine import VllmEngine
 
-        return VllmEngine(settings, gpu_share)
+        return VllmEngine(settings, gpu_share, scratch or Scratch(settings.new_scratch_path()))
     if settings.engine == "served":
         from tinyops.engines.served_engine import ServedEngine
 

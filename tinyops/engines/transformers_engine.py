@@ -2,19 +2,17 @@
 
 import gc
 from collections.abc import Sequence
-from functools import partial
+from types import MethodType
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM
 
 from tinyops.checkpoints.checkpoint import Checkpoint
-from tinyops.checkpoints.files import ADAPTER_CONFIG, read_json
 from tinyops.engines.drafts import Draft
 from tinyops.engines.engine import Change, ScoreRequest, WriteRequest, Written
+from tinyops.engines.pretrained import apply_adapter, load_model
 from tinyops.engines.runners import PlainRunner, TreeRunner
 from tinyops.engines.tree import reads_trees
-from tinyops.errors import CheckpointError
 from tinyops.settings import Settings
 
 
@@ -39,7 +37,11 @@ class TransformersEngine:
             vars(self._model).pop("peft_config", None)
         self._adapted = None
         if checkpoint.base:
-            self._apply_adapter(checkpoint)
+            intact, self._intact_base = self._intact_base, None
+            self._adapted = apply_adapter(self._model, checkpoint)
+            self._intact_base = None if checkpoint.alters_base else intact
+        if self._model.device.type == "cpu" and self._model.dtype == torch.float32:
+            _use_onednn(self._model)
         self._runner = TreeRunner(self._model) if reads_trees(self._model) else PlainRunner(self._model)
 
     @torch.inference_mode()
@@ -59,44 +61,8 @@ class TransformersEngine:
         if torch.cuda.is_available():
             gc.collect()  # two models may not fit
             torch.cuda.empty_cache()
-        self._model, report = AutoModelForCausalLM.from_pretrained(
-            checkpoint.folder,
-            dtype=self._settings.dtype,
-            device_map="auto" if torch.cuda.is_available() else None,
-            trust_remote_code=self._settings.trust_remote_code,
-            use_safetensors=None if self._settings.allow_pickle else True,
-            output_loading_info=True,
-        )
-        if missing := sorted(report["missing_keys"]):
-            raise CheckpointError(
-                f"{checkpoint.name} lacks {len(missing)} of its model's tensors, such as {missing[0]}, which would be "
-                "left random. Save the whole, unwrapped model with `save_pretrained`."
-            )
-        if self._model.device.type == "cpu" and self._model.dtype == torch.float32:
-            _use_onednn(self._model)
+        self._model = load_model(checkpoint, self._settings, "auto" if torch.cuda.is_available() else None)
         self._intact_base = checkpoint.fingerprint
-
-    def _apply_adapter(self, checkpoint: Checkpoint) -> None:
-        from peft import PeftConfig, PeftModel, get_peft_model_state_dict, load_peft_weights
-
-        intact, self._intact_base = self._intact_base, None
-        config = PeftConfig.from_pretrained(checkpoint.folder)
-        if config.is_prompt_learning:
-            raise CheckpointError(f"{checkpoint.name} is a {config.peft_type.value} adapter. Only LoRA is supported.")
-        self._adapted = PeftModel.from_pretrained(self._model, checkpoint.folder).eval()
-        saved = load_peft_weights(str(checkpoint.folder), device="cpu").keys()
-        embeddings = any(".lora_" not in name for name in saved)
-        needed = get_peft_model_state_dict(self._adapted, save_embedding_layers=False).keys()
-        usable = get_peft_model_state_dict(self._adapted, save_embedding_layers=embeddings).keys()
-        if unmatched := sorted((saved - usable) | (needed - saved)):
-            raise CheckpointError(
-                f"The adapter {checkpoint.name} does not match its base model at {len(unmatched)} tensors, such as "
-                f"{unmatched[0]}. Check base_model_name_or_path and target_modules in its config."
-            )
-        # Saved layers and some initialisations overwrite the base's own weights, which unloading does not undo.
-        start = read_json(checkpoint.folder / ADAPTER_CONFIG).get("init_lora_weights", True)
-        if not embeddings and start in (True, False, "gaussian"):
-            self._intact_base = intact
 
 
 def _use_onednn(model: torch.nn.Module) -> None:
@@ -104,10 +70,11 @@ def _use_onednn(model: torch.nn.Module) -> None:
     if torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available():
         for module in model.modules():
             if type(module) is torch.nn.Linear:
-                module.forward = partial(_onednn_linear, module.weight, module.bias)  # type: ignore[method-assign]
+                module.forward = MethodType(_onednn_linear, module)  # type: ignore[method-assign]
 
 
-def _onednn_linear(weight: torch.Tensor, bias: torch.Tensor | None, inputs: torch.Tensor) -> torch.Tensor:
+def _onednn_linear(layer: torch.nn.Linear, inputs: torch.Tensor) -> torch.Tensor:
+    weight, bias = layer.weight, layer.bias
     if not inputs.numel():
         return torch.nn.functional.linear(inputs, weight, bias)
     return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")

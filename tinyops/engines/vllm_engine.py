@@ -1,17 +1,24 @@
 """The vLLM engine."""
 
+import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import count
+from pathlib import Path
 from typing import Any
 
 import torch
 
+from tinyops.checkpoints.adapters import bare_name
 from tinyops.checkpoints.checkpoint import Checkpoint
-from tinyops.checkpoints.files import ADAPTER_CONFIG, read_json, tensor_shapes
+from tinyops.checkpoints.files import ADAPTER_CONFIG, CONFIG, read_json, tensor_shapes
+from tinyops.checkpoints.weights import showing_only
 from tinyops.engines.engine import GPU_MEMORY_SHARE, Change, ScoreRequest, Tokens, WriteRequest, Written, decode_output
+from tinyops.engines.pretrained import adapter_for, is_multimodal, save_merged
 from tinyops.errors import CheckpointError, EngineError, first_line
 from tinyops.privacy import set_defaults
+from tinyops.scratch import Scratch
 from tinyops.settings import Settings
 
 # The engine runs inside the worker, on one machine, so that it ends with it and frees its GPUs.
@@ -27,7 +34,7 @@ _MOST_TOKENS_LOOKED_UP = 20
 
 
 class VllmEngine:
-    def __init__(self, settings: Settings, gpu_share: float) -> None:
+    def __init__(self, settings: Settings, gpu_share: float, scratch: Scratch) -> None:
         set_defaults(_ENVIRONMENT if torch.cuda.is_available() else _ENVIRONMENT | CPU_ENVIRONMENT)
         try:
             from vllm import LLM  # noqa: F401
@@ -37,6 +44,8 @@ class VllmEngine:
             ) from error
         self._settings = settings
         self._gpu_share = gpu_share
+        self._scratch = scratch
+        self._untied = False
         self._llm: Any = None
         self._tokenizer: Any = None
         self._weights: Checkpoint | None = None
@@ -53,34 +62,35 @@ class VllmEngine:
             checkpoint.architecture != self._weights.architecture
             or checkpoint.tokenizer_fingerprint != self._tokenizer_fingerprint
             or _adapter_rank(checkpoint) > self._most_rank
+            or _has_own_output_layer(_served_weights(checkpoint)) != self._untied
         ):
             return Change.RESTART
-        return Change.LOAD if checkpoint.model.fingerprint == self._weights.fingerprint else Change.SWAP
+        return Change.LOAD if _served_weights(checkpoint).fingerprint == self._weights.fingerprint else Change.SWAP
 
     def load(self, checkpoint: Checkpoint, tokenizer: Any, context_length: int) -> None:
         from vllm.lora.request import LoRARequest
 
-        if checkpoint.base and any(
-            ".lora_" not in name for name in tensor_shapes([*checkpoint.folder.glob("adapter_model.*")])
-        ):
-            raise CheckpointError(
-                f"vLLM ignores the whole layers that are saved in the adapter {checkpoint.name}. "
-                "Merge it with `merge_and_unload`, or use --engine transformers."
-            )
-        if self._weights is None:
-            self._start(checkpoint, context_length)
-        elif self._weights.fingerprint != checkpoint.model.fingerprint:
-            self._llm.collective_rpc("reload_weights", kwargs={"weights_path": str(checkpoint.model.folder)})
-        self._weights, self._tokenizer = checkpoint.model, tokenizer
+        weights = _served_weights(checkpoint)
+        if self._weights is None or self._weights.fingerprint != weights.fingerprint:
+            with self._folder_of(weights) as folder:
+                if self._weights is None:
+                    self._start(folder, checkpoint, context_length)
+                else:
+                    self._llm.collective_rpc("reload_weights", kwargs={"weights_path": str(folder)})
+        self._weights, self._tokenizer = weights, tokenizer
         # Cached keys and values belong to the weights before.
         if not self._llm.reset_prefix_cache():
             raise EngineError("vLLM kept the cache of the previous checkpoint. Run the command again.")
         self._prefixes.clear()
         if self._adapter:
             self._llm.llm_engine.remove_lora(self._adapter.lora_int_id)
-        self._adapter = checkpoint.base and LoRARequest(
-            checkpoint.fingerprint, next(self._adapter_ids), str(checkpoint.folder)
-        )
+        self._adapter = None
+        if weights is not checkpoint:
+            modules = {name.rpartition(".")[0] for name in tensor_shapes(weights.shards)}
+            with adapter_for(modules, checkpoint) as (folder, names):
+                _check_layers_exist(checkpoint, names, modules)
+                self._adapter = LoRARequest(checkpoint.fingerprint, next(self._adapter_ids), str(folder))
+                self._llm.llm_engine.add_lora(self._adapter)
 
     def log_likelihoods(self, requests: Sequence[ScoreRequest]) -> list[float]:
         """Read continuations off the prompt's log-probabilities, behind the cached prefix.
@@ -126,7 +136,17 @@ class VllmEngine:
             for request, output in zip(requests, outputs, strict=True)
         ]
 
-    def _start(self, checkpoint: Checkpoint, context_length: int) -> None:
+    @contextmanager
+    def _folder_of(self, weights: Checkpoint) -> Iterator[Path]:
+        if not weights.base:
+            with showing_only(weights.folder, weights.save) as folder:
+                yield folder
+            return
+        with self._scratch.folder() as folder:
+            save_merged(weights, self._settings, folder)
+            yield folder
+
+    def _start(self, folder: Path, checkpoint: Checkpoint, context_length: int) -> None:
         from vllm import LLM
 
         options: dict[str, Any] = {"block_size": 32, "enforce_eager": True, "distributed_executor_backend": "uni"}
@@ -139,8 +159,13 @@ class VllmEngine:
         if rank := _adapter_rank(checkpoint):
             self._most_rank = next((allowed for allowed in _LORA_RANKS if allowed >= rank), rank)
             options |= {"enable_lora": True, "max_lora_rank": self._most_rank}
+        if is_multimodal(checkpoint.model):
+            options["language_model_only"] = True
+        self._untied = _has_own_output_layer(_served_weights(checkpoint))
+        if self._untied:
+            options["hf_overrides"] = {"tie_word_embeddings": False}
         self._llm = LLM(
-            str(checkpoint.model.folder),
+            str(folder),
             tokenizer=str(checkpoint.tokenizer),
             dtype=self._settings.dtype,
             max_model_len=context_length,
@@ -170,8 +195,34 @@ class VllmEngine:
         )
 
 
+def _served_weights(checkpoint: Checkpoint) -> Checkpoint:
+    """vLLM puts a plain LoRA on top of its base. Any other adapter is merged, and served as a model of its own."""
+    return checkpoint if checkpoint.alters_base else checkpoint.model
+
+
+def _has_own_output_layer(weights: Checkpoint) -> bool:
+    """Say whether the weights hold an output layer, which vLLM would ignore, although their config ties it."""
+    if weights.base or not read_json(weights.folder / CONFIG).get("tie_word_embeddings"):
+        return False
+    return "lm_head.weight" in tensor_shapes(weights.shards)
+
+
+def _check_layers_exist(adapter: Checkpoint, tensors: set[str], modules: set[str]) -> None:
+    """vLLM checks only the last part of a module's name, and passes over a layer that the model lacks."""
+
+    def layer(name: str) -> str:
+        return re.sub(r"(\.\d+)\..*", r"\1", bare_name(name))
+
+    present = set(map(layer, modules))
+    if absent := sorted(name for name in tensors if present and layer(name) not in {*present, bare_name(name)}):
+        raise CheckpointError(
+            f"The adapter {adapter.name} does not match its base model at tensors such as {absent[0]}. "
+            "Check base_model_name_or_path in its config."
+        )
+
+
 def _adapter_rank(checkpoint: Checkpoint) -> int:
-    config = read_json(checkpoint.folder / ADAPTER_CONFIG) if checkpoint.base else {}
+    config = {} if _served_weights(checkpoint) is checkpoint else read_json(checkpoint.folder / ADAPTER_CONFIG)
     return max([config.get("r", 0), *(config.get("rank_pattern") or {}).values()])
 
 

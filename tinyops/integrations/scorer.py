@@ -3,15 +3,15 @@
 import contextlib
 import os
 import secrets
-import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 from tinyops.checkpoints.holding import Holding
-from tinyops.checkpoints.listing import describe_saved
+from tinyops.checkpoints.saved import describe_saved
 from tinyops.errors import InputError, first_line
+from tinyops.integrations.process import WatcherProcess
 from tinyops.progress import log
 from tinyops.settings import Settings, absolute_store, load_settings
 
@@ -50,7 +50,7 @@ class Scorer:
         base_model: str | None = None,
         **settings: Any,
     ) -> None:
-        self._watcher: subprocess.Popen[bytes] | None = None
+        self._watcher: WatcherProcess | None = None
         if int(os.getenv("RANK") or os.getenv("LOCAL_RANK") or 0):
             return
         with harmless("start, so no checkpoint will be scored"):
@@ -62,38 +62,34 @@ class Scorer:
             self._holding = Holding(folder, owner, chosen.held_gb)
             options = {"bank": bank, "run-id": run_id, "shots": shots, "owner": owner}
             flags = [f"--{name}={value}" for name, value in options.items() if value is not None] + ["--chat"] * chat
-            self._watcher = subprocess.Popen(
-                [sys.executable, "-m", "tinyops", "watch", str(folder), *flags],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.DEVNULL,
-                env=environment,
-                start_new_session=True,  # it scores what it has even if the trainer is interrupted
-            )
+            self._watcher = WatcherProcess([sys.executable, "-m", "tinyops", "watch", str(folder), *flags], environment)
 
     @property
     def active(self) -> bool:
         return self._watcher is not None
 
     def score(self, checkpoint: str | Path, step: int, *, move: bool = False) -> None:
-        """Call it once the checkpoint is saved. It returns at once, and the checkpoint may then be deleted.
+        """Call it once the checkpoint is saved. It may then be deleted or overwritten, if the disk has room.
 
-        That needs hard links and room on the disk. `move` needs no links, and takes the folder away.
+        A folder with the step in its name is kept by hard links, at once. Any other, such as `latest`, is copied
+        first. `move` needs neither, and takes the folder away.
         """
         if self._watcher:
             with harmless(f"hand over {checkpoint}"):
-                if self._watcher.poll() is not None:
-                    raise InputError("its watcher has ended, for the reason printed earlier")
                 path = Path(checkpoint).absolute()
                 self._holding.hand_over(describe_saved(path, int(step), path.name), move)
+                self._watcher.revive()
 
     def close(self, wait: bool = True) -> None:
         """The watcher ends after the last score. Without `wait`, or after ten minutes, it goes on in the background."""
         watcher, self._watcher = self._watcher, None
-        if watcher and watcher.stdin:
-            with contextlib.suppress(BrokenPipeError), watcher.stdin:
-                watcher.stdin.write(b"\n")
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                watcher.wait(MOST_WAIT_SECONDS if wait else 0)
+        if watcher and watcher.finish(MOST_WAIT_SECONDS if wait else 0) and (held := self._holding.held()):
+            log.warning(
+                "tinyops could not score %d checkpoints, which stay in %s. "
+                "`tinyops watch --once` on the folder scores them.",
+                len(held),
+                self._holding.folder,
+            )
 
     def __enter__(self) -> "Scorer":
         return self

@@ -1,14 +1,15 @@
-"""Results wait here, on disk, until MLflow has them."""
+"""Results wait here until MLflow has them: on disk, or in memory while the disk is full."""
 
 import shutil
 import tempfile
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 
-import xxhash
 from filelock import FileLock
 
-from tinyops.errors import TinyopsError, UnreachableError
+from tinyops.errors import DiskError, TinyopsError, UnreachableError, first_line
+from tinyops.privacy import address_key
 from tinyops.progress import log
 from tinyops.records import Answer
 from tinyops.settings import Settings
@@ -20,20 +21,51 @@ from tinyops.tracking.store import Store
 class Outbox:
     def __init__(self, store: Store, settings: Settings) -> None:
         self._store = store
-        self.folder = settings.state_dir / "outbox" / xxhash.xxh3_64_hexdigest(store.name.encode())
+        self.folder = settings.state_dir / "outbox" / address_key(store.uri)
+        self._in_memory: list[tuple[Record, Sequence[Answer], bool]] = []
+        self._sending_from_memory = threading.Lock()
+
+    @property
+    def is_on_disk(self) -> bool:
+        """Whether all that waits would outlast this process."""
+        return not self._in_memory
 
     def put(self, record: Record, answers: Sequence[Answer], private: bool = False) -> None:
-        (waiting := self.folder / record.run_id).mkdir(mode=0o700, parents=True, exist_ok=True)
-        draft = Path(tempfile.mkdtemp(prefix=".", dir=waiting))
-        write_record(draft, record, answers, private)
-        draft.rename(waiting / f"{record.time}-{record.id}")
+        try:
+            (waiting := self.folder / record.run_id).mkdir(mode=0o700, parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(prefix=".", dir=waiting) as scratch:
+                (draft := Path(scratch, "record")).mkdir()
+                write_record(draft, record, answers, private)
+                draft.rename(waiting / f"{record.time}-{record.id}")
+        except OSError as error:
+            log.warning("Cannot write in %s (%s), so the result waits in memory.", self.folder, first_line(error))
+            self._in_memory.append((record, answers, private))
 
     def is_empty(self, run_id: str) -> bool:
-        return not self._waiting(run_id)
+        return not self._waiting(run_id) and all(record.run_id != run_id for record, *_ in self._in_memory)
 
     def send(self, run_id: str) -> None:
         """Deliver the run's results, oldest first. Whatever stops that leaves them here."""
-        if self.is_empty(run_id):
+        try:
+            self._send_from_disk(run_id)
+            self._send_from_memory(run_id)
+        except TinyopsError:
+            raise
+        except OSError as error:
+            raise DiskError(f"Cannot send results to MLflow: {first_line(error)}. Make room on the disk.") from error
+
+    def send_leftovers(self) -> None:
+        """Deliver what earlier commands could not. Their troubles do not stop this one."""
+        for folder in self.folder.glob("*/"):
+            try:
+                self.send(folder.name)
+            except UnreachableError:
+                return
+            except TinyopsError as error:
+                log.warning("Earlier results still wait in %s: %s", folder, error)
+
+    def _send_from_disk(self, run_id: str) -> None:
+        if not self._waiting(run_id):
             return
         with FileLock(self.folder / f"{run_id}.lock"):
             for folder in self._waiting(run_id):
@@ -45,15 +77,13 @@ class Outbox:
                     raise
                 shutil.rmtree(folder.rename(folder.with_name(f".sent-{folder.name}")))
 
-    def send_leftovers(self) -> None:
-        """Deliver what earlier commands could not. Their troubles do not stop this one."""
-        for folder in self.folder.glob("*/"):
-            try:
-                self.send(folder.name)
-            except UnreachableError:
-                return
-            except TinyopsError as error:
-                log.warning("Earlier results still wait in %s: %s", folder, error)
+    def _send_from_memory(self, run_id: str) -> None:
+        with self._sending_from_memory:
+            for result in [result for result in self._in_memory if result[0].run_id == run_id]:
+                with tempfile.TemporaryDirectory() as scratch:
+                    write_record(Path(scratch), *result)
+                    RunLog(self._store, run_id, result[0].series).deliver(Path(scratch))
+                self._in_memory.remove(result)
 
     def _waiting(self, run_id: str) -> list[Path]:
         return sorted((self.folder / run_id).glob("[0-9]*"))

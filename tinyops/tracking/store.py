@@ -16,7 +16,7 @@ from mlflow.exceptions import MlflowException
 from mlflow.utils.credentials import get_default_host_creds
 from mlflow.utils.rest_utils import http_request
 
-from tinyops.errors import TinyopsError, TrackingError, UnreachableError, first_line
+from tinyops.errors import LoginError, TinyopsError, TrackingError, UnreachableError, first_line
 from tinyops.privacy import set_defaults, without_logins
 from tinyops.settings import SUBMITTER_VARIABLE, Settings, absolute_store, is_local_store
 
@@ -57,7 +57,7 @@ class Store:
             status = status_of(error)
             fault = f"MLflow at {self.name} could not {action}"
             if status in (401, 403):
-                raise TrackingError(
+                raise LoginError(
                     f"MLflow at {self.name} refused the login or its rights ({status}) to {action}. Check "
                     "MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, or MLFLOW_TRACKING_TOKEN."
                 ) from None
@@ -66,10 +66,10 @@ class Store:
                     f"{fault}: no answer. Check the tracking URI, and that the server runs."
                 ) from None
             if status >= 500 or status in (408, 429):
-                raise UnreachableError(f"{fault}: {first_line(error)}. Check the server or database.") from error
+                raise UnreachableError(f"{fault}: {first_line(error)}. Check the server and its storage.") from error
             raise TrackingError(f"{fault}: {first_line(error)}.") from error
-        except Exception as error:  # database drivers and artifact stores raise their own
-            raise TrackingError(
+        except Exception as error:  # database drivers and artifact stores raise their own, also for an outage
+            raise (UnreachableError if hasattr(self, "client") else TrackingError)(
                 f"MLflow at {self.name} could not {action}: {first_line(error)}. Check the store, its driver and keys."
             ) from error
 
@@ -164,4 +164,4 @@ def status_of(error: Exception) -> int:
         return int(error.get_http_status_code())
     if isinstance(error, requests.RequestException):
         return 503 if error.response is None else error.response.status_code
-    return 400
+    return 503 if isinstance(error, ConnectionError | TimeoutError) else 400

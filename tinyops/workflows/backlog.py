@@ -1,17 +1,19 @@
 """Which checkpoints of a watched folder are waiting for a score."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic
 
+from tinyops.checkpoints.files import is_url
 from tinyops.checkpoints.holding import Holding
-from tinyops.checkpoints.listing import Saved, list_saved
-from tinyops.checkpoints.remote import is_url
-from tinyops.errors import CheckpointError, TinyopsError, first_line
+from tinyops.checkpoints.listing import Skipped, list_saved
+from tinyops.checkpoints.saved import Saved
+from tinyops.errors import CheckpointError, first_line
 from tinyops.progress import log
 from tinyops.settings import Settings
+from tinyops.tracking.training import TrainingStart
 
 PATIENCE_SECONDS = 300
 """How long an incomplete checkpoint may lie unchanged before it counts as failed. It is tried again if it changes."""
@@ -28,20 +30,29 @@ class Gap:
     cause: str
 
 
-def missed(saved: Saved) -> Gap:
-    return Gap(saved.step, saved.stamp, "missed", f"{saved.name} was deleted before it could be scored.")
+def missed(saved: Saved, fate: str = "deleted") -> Gap:
+    return Gap(saved.step, saved.stamp, "missed", f"{saved.name} was {fate} before it could be scored.")
 
 
 class Backlog:
     def __init__(
-        self, folder: str, owner: str, settings: Settings, scored: Collection[tuple[int, str]], handed_over: bool
+        self,
+        folder: str,
+        owner: str,
+        settings: Settings,
+        scored: Collection[tuple[int, str]],
+        handed_over: bool,
+        start: TrainingStart | None = None,
     ) -> None:
         """`scored` holds steps with their stamps. With `handed_over`, only what a callback holds is taken."""
         self._folder, self._settings, self._handed_over = folder, settings, handed_over
-        self._holding = None if is_url(folder) else Holding(Path(folder), owner, settings.held_gb)
-        self._scored = scored
+        self.holding = None if is_url(folder) else Holding(Path(folder), owner, settings.held_gb)
+        self._scored, self._start = scored, start
+        self._is_live = False
         self._taken: set[Saved] = set()
-        self._unsettled: dict[Saved, float] = {}
+        self._holders: dict[int, Saved] = {}
+        self._unsettled: dict[Saved | Skipped, float] = {}
+        self._named: set[Skipped] = set()
         self._waiting: dict[int, Saved] = {}
         self._not_before: dict[Saved, float] = {}
 
@@ -49,67 +60,104 @@ class Backlog:
     def is_settling(self) -> bool:
         return bool(self._unsettled)
 
-    def look(self, last_call: bool) -> list[Gap]:
+    @property
+    def has_taken_any(self) -> bool:
+        return bool(self._holders)
+
+    def look(self, last_call: bool) -> list[Gap | Skipped]:
         """Take in what is new. On the `last_call`, an incomplete checkpoint is not waited for."""
-        held = self._holding.held() if self._holding else []
-        for saved in held:
-            self._take(saved)
-        if self._handed_over:
-            return []
+        self._is_live |= not last_call
         try:
-            listed = list_saved(self._folder)
-        except TinyopsError:
-            raise
+            held = self.holding.held() if self.holding else []
+            if self.holding and held:
+                self.holding.attend()
+            for saved in held:
+                if not saved.fault:
+                    self._take(saved)
+            listed, skipped = ([], []) if self._handed_over else self._list()
+            present = {saved.step for saved in (*listed, *held) if saved in listed or not saved.fault}
+            return self._lost(held, present) + self._settle([*listed, *skipped], last_call)
         except Exception as error:  # each file system raises its own client's errors
-            fault = f"Cannot list the watched folder: {first_line(error)}."
+            fault = f"Cannot read the watched folder: {first_line(error)}."
             if last_call:
                 raise CheckpointError(f"{fault} Check its address and your rights.") from error
             log.warning("%s Trying again.", fault)
             return []
-        present = {saved.step for saved in (*listed, *held)}
-        gaps = [missed(saved) for saved in self._unsettled if saved.step not in present]
-        self._unsettled = {
-            saved: self._unsettled.get(saved, monotonic()) for saved in listed if saved not in self._taken
-        }
-        for saved, since in list(self._unsettled.items()):
-            if (saved.step, saved.stamp) in self._scored:
-                self._take(saved)
-            elif (quiet := monotonic() - since) >= self._settings.settle_seconds or saved.sealed:
-                try:
-                    saved.check_whole(self._settings.allow_pickle)
-                    self._take(self._holding.hold(saved) if self._holding else saved)
-                except CheckpointError as error:
-                    if last_call or quiet >= PATIENCE_SECONDS:
-                        gaps.append(Gap(saved.step, saved.stamp, "failed", str(error)))
-                        self._taken.add(saved)
-        self._unsettled = {saved: since for saved, since in self._unsettled.items() if saved not in self._taken}
-        return gaps
 
-    def newest(self, busy_steps: Collection[int]) -> Saved | None:
-        """Takes it off the backlog."""
-        due = (step for step, saved in self._waiting.items() if self._not_before.get(saved, -math.inf) <= monotonic())
+    def newest(self, busy_steps: Collection[int], last_call: bool = False) -> Saved | None:
+        """Take the highest step off the backlog. On the `last_call`, a retry does not wait for its time."""
+        now = math.inf if last_call else monotonic()
+        due = (step for step, saved in self._waiting.items() if self._not_before.get(saved, -math.inf) <= now)
         step = max((step for step in due if step not in busy_steps), default=None)
         return None if step is None else self._waiting.pop(step)
 
-    def retry_once(self, saved: Saved, seconds: float) -> bool:
-        """Put a checkpoint back, unless it has had its second chance or its step was saved again."""
-        if saved in self._not_before or self._waiting.setdefault(saved.step, saved) is not saved:
-            return False
-        self._not_before[saved] = monotonic() + seconds
-        return True
+    def retry(self, saved: Saved, seconds: float, only_once: bool) -> None:
+        """Put a checkpoint back, unless its step was saved again."""
+        if not (only_once and saved in self._not_before) and self._waiting.setdefault(saved.step, saved) is saved:
+            self._not_before[saved] = monotonic() + seconds
 
     def release(self, saved: Saved) -> None:
-        if self._holding:
-            self._holding.release(saved)
+        if self.holding:
+            self.holding.release(saved)
 
     def close(self) -> None:
-        if self._holding:
-            self._holding.tidy()
+        if self.holding:
+            self.holding.tidy()
+
+    def _list(self) -> tuple[list[Saved], list[Skipped]]:
+        listed, skipped = list_saved(self._folder, self._holders.values())
+        start = self._start
+        # A run that shows no sign of training may have been made for finished checkpoints.
+        if not start or not (start.is_certain or self._is_live or any(one.time >= start.time for one in listed)):
+            return listed, skipped
+        early = [one for one in listed if one.time < start.time and (one.step, one.stamp) not in self._scored]
+        cause = "it was saved before the run began. If it belongs to the run, score it with `tinyops eval --run-id`"
+        return [one for one in listed if one not in early], skipped + [Skipped(one.name, cause) for one in early]
+
+    def _lost(self, held: Sequence[Saved], present: Collection[int]) -> list[Gap | Skipped]:
+        """Return the gaps of checkpoints that are gone and whose steps have not been saved again."""
+        overwritten = [saved for saved in held if saved.fault]
+        for saved in overwritten:
+            self.release(saved)
+            if self._waiting.get(saved.step) == saved:
+                del self._waiting[saved.step]
+        gone = [saved for saved in self._unsettled if isinstance(saved, Saved)]
+        fates = dict.fromkeys(gone, "deleted or overwritten") | dict.fromkeys(overwritten, "overwritten")
+        return [missed(saved, fate) for saved, fate in fates.items() if saved.step not in present]
+
+    def _settle(self, found: Sequence[Saved | Skipped], last_call: bool) -> list[Gap | Skipped]:
+        """Take the checkpoints that have stopped changing, and return what will get no score."""
+        done = self._taken | self._named
+        self._unsettled = {one: self._unsettled.get(one, monotonic()) for one in found if one not in done}
+        outcomes: list[Gap | Skipped] = []
+        for one, since in list(self._unsettled.items()):
+            is_quiet = (quiet := monotonic() - since) >= self._settings.settle_seconds
+            if isinstance(one, Skipped):
+                if not is_quiet:
+                    continue
+                self._named.add(one)
+                outcomes.append(one)
+            elif (one.step, one.stamp) in self._scored:
+                self._take(one)
+            elif is_quiet or one.is_sealed:
+                try:
+                    one.check_whole(self._settings.allow_pickle)
+                    self._take(self.holding.hold(one) if self.holding else one)
+                except CheckpointError as error:
+                    if not last_call and quiet < PATIENCE_SECONDS:
+                        continue
+                    outcomes.append(Gap(one.step, one.stamp, "failed", str(error)))
+                    self._taken.add(one)
+            else:
+                continue
+            del self._unsettled[one]
+        return outcomes
 
     def _take(self, saved: Saved) -> None:
         if saved in self._taken:
             return
         self._taken.add(saved)
+        self._holders[saved.step] = saved
         if (saved.step, saved.stamp) in self._scored:
             self.release(saved)
             return

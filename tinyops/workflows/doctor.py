@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from tinyops.checkpoints.files import is_url
 from tinyops.checkpoints.listing import list_saved
-from tinyops.checkpoints.remote import is_url
 from tinyops.cluster.placement import describe_cluster, nodes_without
 from tinyops.errors import CheckpointError, TinyopsError, first_line
 from tinyops.workflows.asking import BankChoice
@@ -67,7 +67,7 @@ def _checkpoints(services: Services, ref: str) -> str:
     if folder.is_dir() and (blind := nodes_without(folder, services.settings)):
         raise CheckpointError(f"{', '.join(blind)} cannot see {folder}. Mount it there, or use a URL such as s3://.")
     if folder.is_dir() or is_url(ref):
-        if saved := list_saved(ref if is_url(ref) else str(folder)):
+        if saved := list_saved(ref.rstrip("/") if is_url(ref) else str(folder))[0]:
             ref = max(saved, key=lambda one: one.step).place
         elif folder.is_dir() and not any(folder.glob("*config.json")):
             return f"every worker node sees {folder}, which holds no checkpoint yet"

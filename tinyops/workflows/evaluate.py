@@ -1,6 +1,5 @@
 """Evaluating checkpoints on Ray, and logging their scores to MLflow."""
 
-import re
 import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -8,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from tinyops.checkpoints.checkpoint import step_in_name
 from tinyops.checkpoints.locate import Source
-from tinyops.errors import InputError, TinyopsError, UnreachableError
+from tinyops.checkpoints.steps import parse_step
+from tinyops.errors import InputError, TinyopsError
 from tinyops.protocols.catalog import ProtocolRefs
 from tinyops.readers.tables import Source as Table
 from tinyops.records import Origin
@@ -71,12 +70,14 @@ def evaluate_all(
             evaluation = scoring.score(source, places)
         except TinyopsError as error:
             return error
-        if services.outbox.is_empty(evaluation.run_id):
-            return evaluation
-        return UnreachableError(
-            f"MLflow at {services.store.name} stopped answering, so the result for {source.name} waits in "
-            f"{services.outbox.folder}. The next `tinyops eval` or `tinyops watch` logs it."
-        )
+        try:
+            services.outbox.send(evaluation.run_id)
+        except TinyopsError as error:
+            fate = f"waits in {services.outbox.folder}, and the next `tinyops eval` or `tinyops watch` logs it"
+            return type(error)(
+                f"{error} The result for {source.name} {fate if services.outbox.is_on_disk else 'is lost'}."
+            )
+        return evaluation
 
     threads = ThreadPoolExecutor(services.pool.capacity)
     try:
@@ -106,9 +107,7 @@ class _Places:
         step = origin.step if self._step is None else self._step
         if self._run_id:
             return self._run_id, self._known(origin.checkpoint, step)
-        name = origin.checkpoint
-        if step_in_name(name) is not None:
-            name = re.sub(r"\d+(?=\D*$)", "*", name)
+        name = named.pattern if (named := parse_step(origin.checkpoint)) else origin.checkpoint
         with self._lock:
             if name not in self._new_runs:
                 self._new_runs[name] = self._store.new_run("/".join(name.split("/")[-2:]))

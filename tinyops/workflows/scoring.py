@@ -1,6 +1,5 @@
 """Scoring one checkpoint: ask it on a worker, estimate, and post the result to MLflow."""
 
-import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -11,7 +10,7 @@ import xxhash
 
 from tinyops.checkpoints.locate import Source
 from tinyops.cluster.loaded import LoadedCheckpoint
-from tinyops.errors import InputError, UnreachableError
+from tinyops.errors import DiskError, InputError, LoginError, TrackingError, UnreachableError
 from tinyops.procedures.sampling import measure_sampled, sampled_scenarios
 from tinyops.progress import task
 from tinyops.records import Answer, Ask, Origin
@@ -86,8 +85,11 @@ class Scoring:
         if full:
             full = flagged(full, diagnose(answers.values(), common))
             post("full", full, full_metrics(full), list(answers.values()))
-        with contextlib.suppress(UnreachableError):
+        try:
             self.services.outbox.send(run_id)
+        except (UnreachableError, TrackingError, DiskError) as error:
+            if isinstance(error, LoginError):
+                raise
         return Evaluation(
             **vars(result),
             origin=checkpoint.origin,

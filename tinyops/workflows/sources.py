@@ -3,10 +3,11 @@
 from functools import partial
 from pathlib import Path
 
-from tinyops.checkpoints.checkpoint import read_step, step_in_name
-from tinyops.checkpoints.files import weight_files
+from tinyops.checkpoints.contents import read_contents
+from tinyops.checkpoints.files import is_url
 from tinyops.checkpoints.locate import Source, is_hub_name
-from tinyops.checkpoints.remote import download_checkpoint, is_url
+from tinyops.checkpoints.remote import download_checkpoint
+from tinyops.checkpoints.steps import read_step, step_in_name
 from tinyops.privacy import without_logins
 from tinyops.tracking.models import SCHEMES, download_model
 from tinyops.workflows.services import Services
@@ -23,7 +24,7 @@ def find_source(services: Services, ref: str | Path) -> Source:
         return Source(ref)
     folder = Path(ref).expanduser().absolute()
     if folder.exists() or not settings.ray_address:
-        weight_files(folder, settings.allow_pickle)
+        read_contents(folder, settings.allow_pickle)
     return Source(str(folder))
 
 

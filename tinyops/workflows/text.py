@@ -1,5 +1,6 @@
 """The text of banks that hold only its hashes: from a file, or from the benchmark's data set on the hub."""
 
+import contextlib
 import json
 import tempfile
 from collections.abc import Collection, Sequence
@@ -81,8 +82,12 @@ def _kept(source: ItemSource, settings: Settings) -> Sequence[Item]:
             items = read_examples(source)
         except InputError as error:
             raise InputError(f"{error} Without the hub, give local copies with --items and --fewshot.") from error
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as draft:
-            json.dump([asdict(item) for item in items], draft)
-        Path(draft.name).replace(path)
-    return [Item(**item) for item in json.loads(path.read_bytes())]
+        text = json.dumps([asdict(item) for item in items])
+        with contextlib.suppress(OSError):  # the cache is optional
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+                (draft := Path(scratch, path.name)).write_text(text)
+                draft.replace(path)
+    else:
+        text = path.read_text()
+    return [Item(**item) for item in json.loads(text)]

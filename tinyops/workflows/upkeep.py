@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from tinyops.checkpoints.listing import Saved
-from tinyops.checkpoints.remote import is_url
+from tinyops.checkpoints.files import is_url
+from tinyops.checkpoints.saved import Saved
 from tinyops.cluster.turns import Turns
 from tinyops.errors import TinyopsError, first_line
 from tinyops.procedures.refit import FEWEST_NEW

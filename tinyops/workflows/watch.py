@@ -9,16 +9,30 @@ from time import monotonic, sleep
 
 import xxhash
 
-from tinyops.checkpoints.listing import Saved
+from tinyops.checkpoints.files import file_system, is_url
+from tinyops.checkpoints.holding import Holding
+from tinyops.checkpoints.listing import Skipped, outranks
 from tinyops.checkpoints.locate import Source
-from tinyops.checkpoints.remote import download_checkpoint, file_system, is_url
-from tinyops.errors import BankError, CheckpointError, ClusterError, TinyopsError, TrackingError, UnreachableError
-from tinyops.privacy import without_logins
+from tinyops.checkpoints.remote import download_checkpoint
+from tinyops.checkpoints.saved import Saved
+from tinyops.errors import (
+    CheckpointError,
+    ClusterError,
+    DiskError,
+    TinyopsError,
+    TrackingError,
+    UnreachableError,
+    first_line,
+)
+from tinyops.privacy import address_key, without_logins
 from tinyops.progress import log
 from tinyops.records import Origin
+from tinyops.tracking.run_log import Claim
+from tinyops.tracking.training import training_start
 from tinyops.workflows.asking import BankChoice
 from tinyops.workflows.backlog import Backlog, Gap, missed
 from tinyops.workflows.evaluation import Evaluation
+from tinyops.workflows.reporter import FATAL, Reporter, is_open
 from tinyops.workflows.scoring import Scoring
 from tinyops.workflows.services import Services
 from tinyops.workflows.upkeep import Upkeep
@@ -26,6 +40,9 @@ from tinyops.workflows.upkeep import Upkeep
 LOCAL_POLL_SECONDS, REMOTE_POLL_SECONDS = 0.25, 10
 RETRY_SECONDS = 60
 RESEND_SECONDS = 5
+_RUN_ID_LENGTH = 32
+_PASSING_FAULTS = (UnreachableError, TrackingError, DiskError)
+Outcome = Evaluation | Gap | Skipped
 
 
 class _AlreadyScoredError(Exception):
@@ -42,125 +59,178 @@ class Watcher:
         owner: str | None = None,
     ) -> None:
         """With an `owner`, it scores only what the callback of that name hands over."""
-        self._services, settings = services, services.settings
+        self._services, self._choice, settings = services, choice, services.settings
         self._folder = str(folder).rstrip("/") if is_url(str(folder)) else str(Path(folder).expanduser().absolute())
         self._name = without_logins(self._folder)
         file_system(self._folder)
         askable = None if run_id else choice.open(services)  # so that a wrong bank leaves no empty run
-        key = xxhash.xxh3_64_hexdigest((owner or self._name).encode())
-        self.run_id = run_id or services.store.run_for("tinyops.watched", key, PurePosixPath(self._name).name)
+        self.run_id = run_id or self._own_run(owner)
         self._log = services.run_log(self.run_id)
         if askable is None or self._log.pinned_bank():
             askable = choice.open(services, self._log)
         self._scoring = Scoring(services, askable)
         self._upkeep = Upkeep(services, askable, self._log, self._folder)
+        self._reporter = Reporter(services.outbox, self._log, askable.bank.private)
         services.outbox.send_leftovers()
-        scored = {(claim.step, claim.stamp) for claim in self._log.finish_interrupted()}
+        scored = {(claim.step, claim.stamp) for claim in self._log.claims()}
+        start = training_start(services.store, run_id) if run_id else None
         self._backlog = Backlog(
-            self._folder, owner or f"{settings.series}-{self.run_id}", settings, scored, bool(owner)
+            self._folder, owner or f"{settings.series}-{self.run_id}", settings, scored, bool(owner), start
         )
-        self._unreported: list[Gap] = []
         self._poll = settings.poll_seconds or (REMOTE_POLL_SECONDS if is_url(self._folder) else LOCAL_POLL_SECONDS)
+        self._news: list[Outcome] = []
+        self._unsent: list[Saved] = []
+        self.gaps: list[Gap] = []
+        """The checkpoints that have got no score, from this watcher or another."""
 
-    def watch(self, finishing: Callable[[], bool]) -> Iterator[Evaluation | Gap]:
-        """Runs until `finishing` is true and nothing waits."""
-        pool, running = self._services.pool, dict[Future[Evaluation | None], Saved]()
+    @property
+    def has_found_any(self) -> bool:
+        """Whether the folder has had a whole checkpoint of this run."""
+        return self._backlog.has_taken_any
+
+    def watch(self, finishing: Callable[[], bool]) -> Iterator[Outcome]:
+        """Run until `finishing` is true and nothing waits."""
+        for holding in self._backlog.holding.others() if self._backlog.holding else ():
+            series, _, run_id = holding.owner.rpartition("-")
+            if series == self._services.settings.series and holding.attend():
+                yield from self._adopt(holding, run_id if len(run_id) == _RUN_ID_LENGTH else None, finishing)
+                holding.tidy()
+        yield from self._follow(finishing)
+
+    def _follow(self, finishing: Callable[[], bool]) -> Iterator[Outcome]:
+        pool, running = self._services.pool, dict[Future[Outcome | None], Saved]()
         threads = ThreadPoolExecutor(max_workers=256)
-        reporting, reported = threads.submit(self._report), monotonic()
+        reporting, reported = threads.submit(self._reporter.report), monotonic()
         try:
             while True:
                 last_call = finishing()
-                outcomes: list[Evaluation | Gap] = [*self._backlog.look(last_call)]
+                self._news += self._backlog.look(last_call)
                 for job in [job for job in running if job.done()]:
-                    outcomes += self._conclude(running.pop(job), job, last_call)
+                    self._conclude(running.pop(job), job, last_call)
                 while not running or len(running) < pool.capacity:
-                    if not (saved := self._backlog.newest({busy.step for busy in running.values()})):
+                    if not (saved := self._backlog.newest({busy.step for busy in running.values()}, last_call)):
                         break
                     running[threads.submit(self._score, saved)] = saved
-                gaps = [outcome for outcome in outcomes if isinstance(outcome, Gap)]
-                self._unreported += gaps
-                yield from outcomes
+                has_news = bool(self._news)
+                yield from self._pass_on()
                 if last_call and not running and not self._backlog.is_settling:
                     break
                 # In a thread, so that checkpoints are still taken in while MLflow hangs.
-                if reporting.done() and (gaps or monotonic() - reported > RESEND_SECONDS):
+                if reporting.done() and (has_news or monotonic() - reported > RESEND_SECONDS):
                     reporting.result()
-                    reporting, reported = threads.submit(self._report), monotonic()
+                    reporting, reported = threads.submit(self._reporter.report), monotonic()
                 pool.release_idle()
                 self._pause(running)
             reporting.result()
-            if not self._report():
-                raise UnreachableError(
-                    f"MLflow at {self._services.store.name} is down, so results wait in "
-                    f"{self._services.outbox.folder}. Run the command again to log them."
-                )
+            self._reporter.report()
+            yield from self._pass_on()
+            if fault := self._reporter.fault:
+                raise type(fault)(f"{fault} No result is lost: run the command again to log those that wait.")
+            claims = self._log.claims()
+            self.gaps = [gap for gap in self.gaps if is_open(gap, claims)]
             self._upkeep.finish()
         finally:
             threads.shutdown(wait=False, cancel_futures=True)
             self._upkeep.close()
             self._backlog.close()
 
-    def _pause(self, running: dict[Future[Evaluation | None], Saved]) -> None:
+    def _adopt(self, holding: Holding, run_id: str | None, finishing: Callable[[], bool]) -> Iterator[Outcome]:
+        """Score into its own run what was held for a training whose watcher is dead, or else say why not."""
+        if not (held := holding.held()):
+            return
+
+        def look_meanwhile() -> bool:
+            self._news += self._backlog.look(finishing())
+            return True
+
+        try:
+            run_id = run_id or self._own_run(holding.owner)
+            log.warning("Scoring %d checkpoints that an earlier watcher left, for the run %s.", len(held), run_id)
+            yield from Watcher(self._services, self._folder, self._choice, run_id, holding.owner)._follow(
+                look_meanwhile
+            )
+        except TinyopsError as error:
+            cause = f"{error} `tinyops watch --once` on the folder scores what is held in {holding.folder}."
+            log.warning("%s", cause)
+            with contextlib.suppress(TinyopsError):
+                for saved in holding.held() if run_id else ():
+                    self._services.run_log(str(run_id)).note_gap(saved.step, "failed", cause)
+
+    def _own_run(self, owner: str | None) -> str:
+        """Return the run of a callback, or else of the folder, that was given none."""
+        key = xxhash.xxh3_64_hexdigest(owner.encode()) if owner else address_key(self._folder)
+        return self._services.store.run_for("tinyops.watched", key, PurePosixPath(self._name).name)
+
+    def _pass_on(self) -> Iterator[Outcome]:
+        """Yield the news. A checkpoint is called missed only once MLflow shows that no other watcher scored it."""
+        while self._news:
+            outcome = self._news.pop(0)
+            if not isinstance(outcome, Skipped):
+                self.gaps = [gap for gap in self.gaps if gap.step != outcome.step]
+            if isinstance(outcome, Gap):
+                self.gaps.append(outcome)
+                self._reporter.unreported.append(outcome)
+            if not (isinstance(outcome, Gap) and outcome.state == "missed"):
+                yield outcome
+        while not self._reporter.confirmed.empty():
+            yield self._reporter.confirmed.get()
+        # A result that is only in memory would end with this process, so its checkpoint stays held until then.
+        while self._unsent and self._services.outbox.is_on_disk:
+            self._backlog.release(self._unsent.pop())
+
+    def _pause(self, running: dict[Future[Outcome | None], Saved]) -> None:
         seconds = min(self._poll, 1) if self._backlog.is_settling else self._poll
         if running:
             wait(running, seconds, FIRST_COMPLETED)
         else:
             sleep(seconds)
 
-    def _score(self, saved: Saved) -> Evaluation | None:
-        """None if another watcher, or an earlier command, has scored it."""
-        claims = []
+    def _score(self, saved: Saved) -> Outcome | None:
+        """Return None if another watcher, or an earlier command, has scored it."""
+        claims: list[Claim] = []
         with contextlib.suppress(UnreachableError):  # then it is scored anyway, and delivery drops a repeat
             claims = [claim for claim in self._log.claims() if claim.step == saved.step]
         if any(claim.stamp == saved.stamp for claim in claims):
             return None
+        name = self._name if saved.name in ("", ".") else f"{self._name}/{saved.name}"
+        # The folder that had this step may have been deleted since, so the listing does not show it.
+        if claims and outranks(holder := self._log.record(claims[-1]).origin.checkpoint, name, saved.step):
+            return Skipped(saved.name, f"its step, {saved.step}, is that of {PurePosixPath(holder).name}")
 
         def place(origin: Origin) -> tuple[str, int]:
             if any(claim.fingerprint == origin.fingerprint for claim in claims):
                 raise _AlreadyScoredError
+            if not saved.is_intact():  # so the worker may have read a later step's weights
+                raise CheckpointError(f"{saved.name} changed while it was being read.")
             return self.run_id, saved.step
 
-        fetch = partial(download_checkpoint if is_url(saved.place) else _in_place, saved.place)
+        fetch = partial(download_checkpoint, saved.place) if is_url(saved.place) else None
         with contextlib.suppress(_AlreadyScoredError), self._upkeep.turns.scoring():
-            return self._scoring.score(Source(f"{self._name}/{saved.name}", fetch), place, saved.stamp)
+            return self._scoring.score(Source(name, fetch, None if fetch else saved.place), place, saved.stamp)
         return None
 
-    def _conclude(self, saved: Saved, job: Future[Evaluation | None], last_call: bool) -> list[Evaluation | Gap]:
-        outcome: Evaluation | Gap | None
+    def _conclude(self, saved: Saved, job: Future[Outcome | None], last_call: bool) -> None:
         try:
             outcome = job.result()
-        except (TrackingError, BankError):  # the next checkpoint would fare no better
+        except FATAL:
             raise
-        except TinyopsError as error:
-            files, path = file_system(saved.place)
-            outcome = Gap(saved.step, saved.stamp, "failed", str(error)) if files.exists(path) else missed(saved)
-            # The checkpoint is not at fault, so it stays held for a second try, or for the next watcher.
-            if isinstance(error, ClusterError | UnreachableError) and outcome.state == "failed":
+        except Exception as error:
+            outcome = _gap_for(saved, error)
+            # The checkpoint is not at fault, so it stays held for another try, or for the next watcher.
+            if outcome.state == "failed" and isinstance(error, (*_PASSING_FAULTS, ClusterError)):
                 if not last_call:
-                    self._backlog.retry_once(saved, RETRY_SECONDS)
-                return [outcome]
+                    self._backlog.retry(saved, RETRY_SECONDS, only_once=isinstance(error, ClusterError))
+                self._news.append(outcome)
+                return
         if isinstance(outcome, Evaluation):
             self._upkeep.scored(saved)
-        self._backlog.release(saved)
-        return [outcome] if outcome else []
-
-    def _report(self) -> bool:
-        """Send what MLflow does not have yet, and say whether it now has everything."""
-        try:
-            self._services.outbox.send(self.run_id)
-            while self._unreported:
-                gap = self._unreported[0]
-                stamps = [claim.stamp for claim in self._log.claims() if claim.step == gap.step]
-                if gap.stamp not in stamps and not (stamps and gap.state == "missed"):
-                    self._log.note_gap(gap.step, gap.state, gap.cause)
-                del self._unreported[0]
-        except UnreachableError as error:
-            log.warning("%s Results wait on disk meanwhile.", error)
-            return False
-        return True
+        self._unsent.append(saved)
+        self._news += [outcome] if outcome else []
 
 
-def _in_place(folder: str, scratch: Path) -> Path:
-    if not Path(folder).exists():
-        raise CheckpointError(f"The worker cannot see {folder}. Put checkpoints on storage that every node mounts.")
-    return Path(folder)
+def _gap_for(saved: Saved, error: Exception) -> Gap:
+    with contextlib.suppress(Exception):  # a bucket that cannot be listed may still have it
+        if not (saved.files and saved.is_intact()):
+            return missed(saved, "deleted or overwritten")
+    cause = str(error) if isinstance(error, TinyopsError) else f"{type(error).__name__}: {first_line(error)}."
+    return Gap(saved.step, saved.stamp, "failed", cause)

@@ -1,0 +1,100 @@
+"""Where in a checkpoint's folder its model is, told from a listing alone."""
+
+import re
+from dataclasses import dataclass
+from fnmatch import fnmatch
+from pathlib import PurePosixPath
+
+from tinyops.checkpoints.files import ADAPTER_CONFIG, CONFIG, SMALL_FILES, File, Files, is_weights, within
+from tinyops.checkpoints.foreign import why_no_model
+from tinyops.checkpoints.steps import TRAINER_STATE, parse_step
+from tinyops.errors import CheckpointError
+
+VERL_ADAPTER = "lora_adapter/"
+"""Where verl puts the training, below weights that it leaves untouched."""
+TORCHTUNE_ADAPTER = "adapter_model.pt"
+"""torchtune writes this file beside weights into which it has merged the adapter."""
+# Models that a trainer saves beside the one that it trains.
+OTHER_ROLE = re.compile(r"(?<![a-z])(critic|value|ref|reference|reward|teacher|b?ema|pissa|optim\w*)(?![a-z])", re.I)
+# Folders whose numbers mark no other checkpoint: DeepSpeed's shards, Megatron's, and a model that MLflow has wrapped.
+_PART_OF_A_CHECKPOINT = re.compile(r"^global_step\d+$|/iter_0+$|artifacts/[^/]+")
+_TOKENIZER_FOLDERS = ("tokenizer", "huggingface")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The subfolders that hold a model. Each is empty for the folder itself, or ends in a slash."""
+
+    weights: str | None
+    """That of the full weights."""
+    adapter: str | None
+    tokenizers: tuple[str, ...]
+    """Where a tokenizer may be, the likeliest first."""
+
+    def needed(self, files: Files) -> Files:
+        """Return the files that answering may need, which leaves out an optimiser's state."""
+        models = {self.weights, self.adapter}
+
+        def is_needed(folder: str, name: str) -> bool:
+            if is_weights(name) or name == TORCHTUNE_ADAPTER:
+                return folder in models
+            is_small = any(fnmatch(name, pattern) for pattern in (*SMALL_FILES, "*.py"))
+            return (is_small and folder in self.tokenizers) or (folder, name) == ("", TRAINER_STATE)
+
+        return {path: file for path, file in sorted(files.items()) if is_needed(*_split(path))}
+
+
+def find_layout(place: str, files: Files) -> Layout:
+    """Find the trained model among `files`, or raise an error that says why there is none."""
+    own = [_split(path) for path in files if not _is_elsewhere(PurePosixPath(path).parent)]
+    saved = [(folder, name) for folder, name in own if is_weights(name)]
+    full = {f for f, name in saved if not name.startswith("adapter_") and (not f or f + CONFIG in files)}
+    adapters = {f for f, name in saved if name.startswith("adapter_")}
+    if not full | adapters:
+        raise CheckpointError(why_no_model(place, [folder + name for folder, name in own]))
+    if any(folder.endswith("relora/") for folder, _ in saved):
+        raise CheckpointError(f"{place} is from ReLoRA, whose adapter and base change in turns. Save a merged model.")
+    outermost = {folder for folder in full | adapters if not any(_is_below(folder, f) for f in full | adapters)}
+    # Beside its adapter, verl saves the same tensors once more under names that no model has.
+    home = _only(place, {folder for folder in outermost if folder.endswith(VERL_ADAPTER)} or outermost)
+    weights = home if home in full else None
+    beside = {folder for folder in adapters if folder == home or (weights is not None and _is_below(folder, home))}
+    adapter = home if home in beside else _only(place, beside) if beside else None
+    if adapter is not None and weights is None and adapter + ADAPTER_CONFIG not in files:
+        raise CheckpointError(f"The adapter in {place} lacks its {ADAPTER_CONFIG}. Wait until it is saved.")
+    others = sorted({folder for folder, _ in own if PurePosixPath(folder).name in _TOKENIZER_FOLDERS})
+    return Layout(weights, adapter, tuple(dict.fromkeys([home if adapter is None else adapter, home, *others])))
+
+
+def has_model(files: Files) -> bool:
+    """Say whether `files` hold one trained model in a format that engines read."""
+    try:
+        return bool(find_layout("", files))
+    except CheckpointError:
+        return False
+
+
+def directly_in(files: Files, folder: str) -> dict[str, File]:
+    """Return the files of one subfolder, by their names."""
+    return {name: file for name, file in within(files, folder).items() if "/" not in name}
+
+
+def _is_elsewhere(subfolder: PurePosixPath) -> bool:
+    """Say whether a subfolder holds another role's model, or a checkpoint of its own."""
+    path = str(subfolder).replace("model_and_optim", "model")
+    return bool(OTHER_ROLE.search(path)) or any(map(parse_step, _PART_OF_A_CHECKPOINT.sub("", path).split("/")))
+
+
+def _is_below(folder: str, other: str) -> bool:
+    return folder != other and folder.startswith(other)
+
+
+def _only(place: str, folders: set[str]) -> str:
+    if len(folders) > 1:
+        raise CheckpointError(f"{place} holds several models ({', '.join(sorted(folders)[:3])}). Give the path of one.")
+    return next(iter(folders))
+
+
+def _split(path: str) -> tuple[str, str]:
+    folder, slash, name = path.rpartition("/")
+    return folder + slash, name

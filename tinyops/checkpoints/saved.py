@@ -1,0 +1,93 @@
+"""One checkpoint that a trainer has saved, known from a listing and without reading its weights."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+from tinyops.checkpoints.contents import read_contents
+from tinyops.checkpoints.files import Files, file_system, is_url, list_files
+from tinyops.checkpoints.layout import directly_in, find_layout
+from tinyops.checkpoints.steps import TRAINER_STATE, step_in_name
+from tinyops.checkpoints.weights import list_saves
+from tinyops.errors import CheckpointError
+from tinyops.privacy import without_logins
+
+
+@dataclass(frozen=True)
+class Saved:
+    step: int
+    stamp: str
+    """Changes with any of the model's files."""
+    name: str = field(compare=False)
+    """Its path from the watched folder, which is empty or a dot for that folder itself."""
+    place: str = field(compare=False)
+    """A path or URL."""
+    files: Files = field(compare=False)
+    """The model's files."""
+    fault: str | None = field(default=None, compare=False)
+    """Why it cannot be scored, if that is known already."""
+
+    @property
+    def size(self) -> int:
+        return sum(file.size for file in self.files.values())
+
+    @property
+    def time(self) -> float:
+        """When it was saved."""
+        return max((file.time for file in self.files.values() if file.size), default=float("inf"))
+
+    @property
+    def is_sealed(self) -> bool:
+        """Whether the trainer's state, which it writes last, is there and no older than the rest."""
+        state = None if is_url(self.place) else self.files.get(TRAINER_STATE)
+        return bool(state and state.time == self.time and read_state(self.place).get("global_step") == self.step)
+
+    @property
+    def may_be_reused(self) -> bool:
+        """Whether a later step may be saved to the same folder, as with `latest`."""
+        return step_in_name(self.name or self.place) != self.step
+
+    def check_whole(self, allow_pickle: bool) -> None:
+        if self.fault:
+            raise CheckpointError(self.fault)
+        if not is_url(self.place):
+            read_contents(Path(self.place), allow_pickle)
+            return
+        # An object appears whole or not at all, and the worker checks each after its download.
+        layout = find_layout(name := without_logins(self.place), self.files)
+        if (inner := layout.weights) is not None:
+            own = directly_in(self.files, inner)
+            for save in list_saves(own, False, lambda index: _read_json(f"{self.place}/{inner}{index}")):
+                save.check_present(name, own)
+
+    def is_intact(self) -> bool:
+        """Say whether every one of its files is still there, and as it was."""
+        return self.files.items() <= list_files(self.place).items()
+
+
+def describe_saved(place: str | Path, step: int, name: str, files: Files | None = None) -> Saved:
+    """Describe the checkpoint at `place`, whose `files` may have been listed already."""
+    files = list_files(place) if files is None else files
+    try:
+        files = find_layout(name, files).needed(files)
+    except CheckpointError:  # `check_whole` reports it, once the trainer has had time to finish
+        files = dict(sorted(files.items()))
+    # Runs store the stamp, so this form stays.
+    marks = [(path, f.size, None if f.version else f.time, f.version or None, None, None) for path, f in files.items()]
+    return Saved(step, xxhash.xxh3_64_hexdigest(repr(marks).encode()), name, str(place), files)
+
+
+def read_state(place: str) -> dict[str, Any]:
+    """Return the trainer's state, which is empty while the file is being written or deleted."""
+    return _read_json(f"{place}/{TRAINER_STATE}")
+
+
+def _read_json(place: str) -> dict[str, Any]:
+    files, path = file_system(place)
+    try:
+        return dict(json.loads(files.cat_file(path)))
+    except (FileNotFoundError, ValueError, TypeError):
+        return {}

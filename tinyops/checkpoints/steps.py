@@ -1,0 +1,65 @@
+"""The training step of a checkpoint, from its name and its trainer's state."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from tinyops.checkpoints.files import read_json
+
+TRAINER_STATE = "trainer_state.json"
+_DATE = re.compile(r"(?<!\d)20\d\d([-_.]?)(?:0[1-9]|1[0-2])\1(?:0[1-9]|[12]\d|3[01])(?!\d)")
+# The surest word comes first: `iter1-checkpoint-500` is step 500 of a first round. Composer's `ba` counts batches.
+_WORDS = ("step|checkpoint|ckpt|(?<![a-z])ba", "iter(?:ation)?", "epoch|(?<![a-z])ep")
+_COUNTERS = [re.compile(rf"(?:{words})s?[-_=]?(\d+)(?=[-_.]|$)", re.IGNORECASE) for words in _WORDS]
+_INNER_FOLDERS = {"actor", "policy", "weights", "model", "consolidated", "huggingface", "lora_adapter"}
+
+
+@dataclass(frozen=True)
+class NamedStep:
+    """A step as a name gives it."""
+
+    step: int
+    is_epoch: bool
+    suffix: str
+    """What follows the number, such as `-ema`."""
+    pattern: str
+    """The whole name with `*` for the number, which the checkpoints of one run share."""
+
+
+def parse_step(name: str) -> NamedStep | None:
+    """Find the step in the last part of a path or hub name, or above the folders in which trainers nest a model."""
+    if name.startswith("models:"):  # a registry version is a number too, but no step
+        return None
+    path = PurePosixPath(name)
+    while path.name in _INNER_FOLDERS:
+        path = path.parent
+    undated = _DATE.sub(lambda date: "#" * len(date[0]), path.name)
+    for counter in (re.compile(r"^(\d+)$"), *_COUNTERS):
+        if matches := list(counter.finditer(undated)):
+            start, end = matches[-1].span(1)
+            suffix = path.name[end:]
+            pattern = str(path.with_name(f"{path.name[:start]}*{suffix}"))
+            return NamedStep(int(matches[-1][1]), counter is _COUNTERS[-1], suffix, pattern)
+    return None
+
+
+def step_in_name(name: str) -> int | None:
+    """Return the step or epoch that a name gives."""
+    return named.step if (named := parse_step(name)) else None
+
+
+def step_in_state(state: Mapping[str, Any], name: str) -> int | None:
+    """Return the step that a trainer's state gives to the weights beside it."""
+    step, best = state.get("global_step"), step_in_name(str(state.get("best_model_checkpoint")))
+    # With `load_best_model_at_end`, a final folder holds the best step's weights and the last step's state.
+    if best not in (None, step) and step_in_name(name) != step:
+        return None
+    return step if type(step) is int else None
+
+
+def read_step(folder: Path, name: str) -> int | None:
+    """Return the training step, from the trainer's state or else from the name."""
+    stated = step_in_state(read_json(state), name) if (state := folder / TRAINER_STATE).is_file() else None
+    return step_in_name(name) if stated is None else stated

@@ -1,0 +1,2 @@
+# A Ray head queries cloud metadata addresses unless its home folder holds this file.
+{}

@@ -1,0 +1,77 @@
+"""A callback's watcher as a process, which is started again when it dies."""
+
+import contextlib
+import subprocess
+import threading
+from collections.abc import Mapping, Sequence
+from time import monotonic, sleep
+
+from tinyops.progress import log
+
+FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 2, 600
+"""Between restarts. The pause doubles, so that a watcher which cannot start takes little from the trainer."""
+LAST_TRIES = 2
+"""The restarts that a watcher gets once training has ended."""
+_POLL_SECONDS = 0.2
+
+
+class WatcherProcess:
+    def __init__(self, command: Sequence[str], environment: Mapping[str, str]) -> None:
+        self._command, self._environment = command, environment
+        self._lock, self._finishing = threading.Lock(), threading.Event()
+        self._pause: float = FIRST_PAUSE_SECONDS
+        self._start()
+        threading.Thread(target=self._supervise, daemon=True).start()
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    def revive(self) -> None:
+        """Start the watcher again if it has ended."""
+        with self._lock:
+            if (status := self._process.poll()) is not None:
+                log.warning("tinyops: its watcher has ended with status %d, and is started again.", status)
+                self._tell_to_finish()
+                self._start()
+
+    def finish(self, seconds: float) -> bool:
+        """Tell the watcher that no more checkpoints come, and say whether it has ended within `seconds`."""
+        self._finishing.set()
+        deadline = monotonic() + seconds
+        with contextlib.suppress(subprocess.TimeoutExpired, OSError):
+            for _ in range(1 + LAST_TRIES):
+                self.revive()
+                self._tell_to_finish()
+                if self._process.wait(max(0, deadline - monotonic())) >= 0:  # else a signal has killed it
+                    break
+            return True
+        return False
+
+    def _start(self) -> None:
+        self._started = monotonic()
+        self._process = subprocess.Popen(
+            self._command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            env=self._environment,
+            start_new_session=True,  # it scores what it has even if the trainer is interrupted
+        )
+
+    def _tell_to_finish(self) -> None:
+        """A line, since the trainer's forked children may keep the pipe open."""
+        if (pipe := self._process.stdin) and not pipe.closed:
+            with contextlib.suppress(BrokenPipeError), pipe:
+                pipe.write(b"\n")
+
+    def _supervise(self) -> None:
+        while not self._finishing.is_set():
+            sleep(_POLL_SECONDS)
+            if self._process.poll() is None:
+                continue
+            if monotonic() - self._started > LONGEST_PAUSE_SECONDS:
+                self._pause = FIRST_PAUSE_SECONDS
+            if not self._finishing.wait(self._pause):
+                self._pause = min(2 * self._pause, LONGEST_PAUSE_SECONDS)
+                with contextlib.suppress(OSError):
+                    self.revive()

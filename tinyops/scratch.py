@@ -1,0 +1,42 @@
+"""Scratch folders that do not outlast their process for long, even when it is killed."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from filelock import FileLock, Timeout
+
+from tinyops.errors import DiskError
+
+_LOCK = "in-use.lock"
+
+
+class Scratch:
+    """One process's folder. It is made at first use, and then those of dead processes beside it are removed."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._lock = FileLock(path / _LOCK, thread_local=False)
+
+    @contextmanager
+    def folder(self) -> Iterator[Path]:
+        """Yield a new, empty folder."""
+        try:
+            if not self._lock.is_locked:
+                self._path.mkdir(mode=0o700, parents=True, exist_ok=True)
+                self._lock.acquire()
+                remove_abandoned(self._path.parent)
+            temporary = TemporaryDirectory(dir=self._path, ignore_cleanup_errors=True)
+        except OSError as error:
+            raise DiskError(f"Cannot write in {self._path.parent}: {error.strerror}. Change cache_dir.") from error
+        with temporary as name:
+            yield Path(name)
+
+
+def remove_abandoned(parent: Path) -> None:
+    """Remove the scratch folders whose processes have ended."""
+    for lock in parent.glob(f"*/{_LOCK}"):
+        with suppress(Timeout, OSError), FileLock(lock, blocking=False):
+            shutil.rmtree(lock.parent, ignore_errors=True)
