@@ -13,14 +13,15 @@ from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, AutoModelForCa
 
 from tinyops.checkpoints.adapters import adapter_shapes, bare_name, read_tensors, vocabulary_matrices
 from tinyops.checkpoints.checkpoint import Checkpoint
-from tinyops.checkpoints.files import ADAPTER_CONFIG, CONFIG, read_json
+from tinyops.checkpoints.files import ADAPTER_CONFIG, CONFIG, read_json, tensor_shapes
 from tinyops.checkpoints.weights import showing_only
 from tinyops.errors import CheckpointError
 from tinyops.settings import Settings
 
 _PEFT_PREFIX = "base_model.model."
 # They are saved with some models, but take no part in choosing the next token.
-_OTHER_HEADS = {"v_head", "value_head", "mtp"}
+_VALUE_HEADS = {"v_head", "value_head"}
+_OTHER_HEADS = {*_VALUE_HEADS, "mtp"}
 
 
 def load_model(checkpoint: Checkpoint, settings: Settings, device_map: str | None) -> Any:
@@ -70,9 +71,20 @@ def apply_adapter(model: Any, checkpoint: Checkpoint) -> Any:
     return adapted
 
 
-def save_merged(checkpoint: Checkpoint, settings: Settings, folder: Path) -> None:
-    """Save the adapter's base with the adapter merged in. It takes the CPU's memory, and no GPU."""
+def is_plain_model(checkpoint: Checkpoint) -> bool:
+    """Say whether the files hold full weights with no value head among them."""
+    return not checkpoint.base and not _VALUE_HEADS & set(map(_root, tensor_shapes(checkpoint.shards)))
+
+
+def save_plain_model(checkpoint: Checkpoint, settings: Settings, folder: Path) -> None:
+    """Save the model without its value head, and with its adapter merged in. It takes the CPU's memory, and no GPU."""
     model = load_model(checkpoint.model, settings, device_map=None)
+    model = _merge(model, checkpoint) if checkpoint.base else model
+    model.generation_config = type(model.generation_config)()  # some checkpoints' own cannot be saved
+    model.save_pretrained(folder)
+
+
+def _merge(model: Any, checkpoint: Checkpoint) -> Any:
     adapted = apply_adapter(model, checkpoint)
     # Tied embeddings and replicated layers share a tensor, into which each would merge its own update.
     seen = set()
@@ -82,9 +94,7 @@ def save_merged(checkpoint: Checkpoint, settings: Settings, folder: Path) -> Non
                 setattr(module, name, torch.nn.Parameter(parameter.detach().clone()))
             seen.add(parameter.data_ptr())
     model.config.tie_word_embeddings = model.config.get_text_config().tie_word_embeddings = False
-    merged = adapted.merge_and_unload()
-    merged.generation_config = type(merged.generation_config)()  # some checkpoints' own cannot be saved
-    merged.save_pretrained(folder)
+    return adapted.merge_and_unload()
 
 
 @contextmanager
@@ -114,12 +124,12 @@ def is_multimodal(checkpoint: Checkpoint) -> bool:
 
 def _of_the_text_side(names: Collection[str], checkpoint: Checkpoint, own: Collection[str]) -> list[str]:
     """Return those tensors' names that bear on the text that a model with its `own` tensors or modules writes."""
+    roots = set(map(_root, own if is_multimodal(checkpoint) else names)) - _OTHER_HEADS
+    return [name for name in names if _root(name) in roots and not name.endswith(".masked_bias")]
 
-    def root(name: str) -> str:
-        return bare_name(name).partition(".")[0]
 
-    roots = set(map(root, own)) if is_multimodal(checkpoint) else set(map(root, names))
-    return [name for name in names if root(name) in roots - _OTHER_HEADS and not name.endswith(".masked_bias")]
+def _root(name: str) -> str:
+    return bare_name(name).partition(".")[0]
 
 
 def _rename(name: str, modules: dict[str, str]) -> str | None:

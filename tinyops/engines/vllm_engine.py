@@ -15,7 +15,7 @@ from tinyops.checkpoints.checkpoint import Checkpoint
 from tinyops.checkpoints.files import ADAPTER_CONFIG, CONFIG, read_json, tensor_shapes
 from tinyops.checkpoints.weights import showing_only
 from tinyops.engines.engine import GPU_MEMORY_SHARE, Change, ScoreRequest, Tokens, WriteRequest, Written, decode_output
-from tinyops.engines.pretrained import adapter_for, is_multimodal, save_merged
+from tinyops.engines.pretrained import adapter_for, is_multimodal, is_plain_model, save_plain_model
 from tinyops.errors import CheckpointError, EngineError, first_line
 from tinyops.privacy import set_defaults
 from tinyops.scratch import Scratch
@@ -138,12 +138,12 @@ class VllmEngine:
 
     @contextmanager
     def _folder_of(self, weights: Checkpoint) -> Iterator[Path]:
-        if not weights.base:
+        if is_plain_model(weights):
             with showing_only(weights.folder, weights.save) as folder:
                 yield folder
             return
         with self._scratch.folder() as folder:
-            save_merged(weights, self._settings, folder)
+            save_plain_model(weights, self._settings, folder)
             yield folder
 
     def _start(self, folder: Path, checkpoint: Checkpoint, context_length: int) -> None:
