@@ -4,8 +4,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-MOST_CUT_OFF = 0.05
-"""The share of outputs that may hit the token limit before a score is in doubt."""
 Ask = Callable[[Sequence[str]], Sequence[float]]
 """The seam between statistics and models: item ids in, their scores in [0, 1] out (NaN where there is none)."""
 
@@ -55,3 +53,5 @@ class Answer:
     """Why the score is NaN."""
     prompt_digest: str = ""
     """Of the prompt and decoding, by which `regrade` knows that they are unchanged."""
+    output_tokens: int | None = None
+    """How many tokens the model wrote, thinking included."""

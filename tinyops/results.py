@@ -38,6 +38,8 @@ class Estimate:
     """Scores, where the scenario has several. They rest on few answers each, and have no interval."""
     estimator: str | None = None
     """What made the score, as `staged/2`, `gp-irt/2` or `survey/2`. None for a mean, and for results of release 0.1."""
+    weighting: str | None = None
+    """`item`, or `subscenario` where those count equally and differ in size. None where `estimator` is."""
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self) | {"flags": list(self.flags)}
@@ -61,6 +63,8 @@ class Result(Mapping[str, Estimate]):
     """The bank's scenarios that have no answer, and so no estimate."""
     win_rate: float | None = None
     """The share of reference models that it beats, averaged over the scenarios."""
+    opening: tuple[str, ...] = ()
+    """Ids of the items that every model is asked first."""
 
     def __getitem__(self, scenario: str) -> Estimate:
         return self.scenarios[scenario]
@@ -79,6 +83,7 @@ class Result(Mapping[str, Estimate]):
             "audit": list(self.audit),
             "unanswered": list(self.unanswered),
             "win_rate": self.win_rate,
+            "opening": list(self.opening),
         }
 
     @classmethod
@@ -90,4 +95,5 @@ class Result(Mapping[str, Estimate]):
             tuple(content.get("audit", ())),
             tuple(content.get("unanswered", ())),
             content.get("win_rate"),
+            tuple(content.get("opening", ())),
         )

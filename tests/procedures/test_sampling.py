@@ -4,7 +4,7 @@ from scorio import eval as scorio
 
 from tests.replay import Coins, plain_bank
 from tinyops.errors import InputError
-from tinyops.procedures.sampling import averages, measure_sampled, summarise
+from tinyops.procedures.sampling import averages, measure_sampled, summarise_trials
 from tinyops.protocols.protocol import Protocol
 
 
@@ -39,13 +39,13 @@ def test_a_width_out_of_reach_ends_at_the_number_of_samples():
 def test_uneven_and_missing_trials_are_left_out():
     trials = {"a_0_0": [1, np.nan, 0], "a_0_1": [1], "a_0_2": [np.nan]}
     assert averages(trials) == {"a_0_0": 0.5, "a_0_1": 1}
-    found = summarise(plain_bank(a=3), trials)["a"]
+    found = summarise_trials(plain_bank(a=3), trials)["a"]
     assert (found.items, found.average, found.pass_at) == (2, 0.75, {1: 0.75})
     assert found.bayes.mean == pytest.approx((2 / 4 + 2 / 3) / 2)
 
 
 def test_partial_credit_has_no_pass_at_k():
-    found = summarise(plain_bank(a=1), {"a_0_0": [0.5, 1]})["a"]
+    found = summarise_trials(plain_bank(a=1), {"a_0_0": [0.5, 1]})["a"]
     assert (found.bayes.mean, found.pass_at) == (pytest.approx(2.5 / 4), {})
 
 

@@ -18,8 +18,9 @@ from tinyops.tracking.lease import Lease
 from tinyops.workflows.asking import BankChoice
 from tinyops.workflows.banks import register_bank
 from tinyops.workflows.drift import Monitor
-from tinyops.workflows.scoring import Scoring
+from tinyops.workflows.scoring import Place, Scoring
 from tinyops.workflows.services import Services
+from tinyops.workflows.summary import Summary
 from tinyops.workflows.watch import Watcher
 
 
@@ -46,7 +47,7 @@ def log_results(services, run_id, ref, row, at_steps):
     scoring = Scoring(services, BankChoice(ref).open(services))
     for step in at_steps:
         origin = Origin(f"/gone/checkpoint-{step}", f"{run_id}{step}", "replay", "none")
-        scoring.post(run_id, step, origin, "", "estimate", world().measure(row, seed=step), {}, [])
+        scoring.publish(Place(run_id, step, origin), Summary([], world().measure(row, seed=step), {}, {}))
     services.outbox.send(run_id)
 
 

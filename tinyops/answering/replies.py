@@ -20,6 +20,6 @@ def read_replies(encoded: Encoded, replies: Sequence[Reply], trial: int) -> Answ
     if isinstance(scoring, Generation):
         (written,) = replies
         assert isinstance(written, Written)
-        return answer(np.nan, output=written.text, cut_off=written.cut_off)
+        return answer(np.nan, output=written.text, cut_off=written.cut_off, output_tokens=written.tokens)
     log_likelihoods = np.array(replies, dtype=float)
     return answer(log_likelihoods=tuple(log_likelihoods.tolist()), **scoring.outcome(prompt.options, log_likelihoods))

@@ -50,4 +50,5 @@ def gating_parts(gating: "Gating") -> list[Any]:
         table(HEADERS, map(check_row, verdict.checks), gating.title),
         f"Verdict: {verdict.outcome}, from {verdict.asked} answers ({len(verdict.gained)} items gained, "
         f"{len(verdict.lost)} lost). Attempt {len(gating.earlier) + 1}, in run {gating.run_id}.",
+        *(f"{name}: {text}." for name, text in gating.remarks.items()),
     ]

@@ -58,8 +58,8 @@ def comparison_parts(comparison: "Comparison") -> list[Any]:
     headers = ("Rank", "Template", "Score (95% interval)", "Chance of best", "Items", "Flags")
     return [
         table(headers, rows, comparison.origin.checkpoint),
-        f"The best is {points(comparison.spread)} points above the worst ({points(comparison.spread_low)} to "
-        f"{points(comparison.spread_high)}). Logged to run {comparison.run_id}.",
+        comparison.finding,
+        f"Logged to run {comparison.run_id}.",
         *(f"{flag}: {FLAGS[flag]}" for flag in sorted(set().union(*comparison.flags.values()))),
     ]
 

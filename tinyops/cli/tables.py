@@ -58,6 +58,7 @@ def evaluation_table(evaluation: "Evaluation") -> "Table":
             samples and f"{points(samples.bayes.mean)} ± {points(samples.bayes.std)}",
             None if log_probability is None else f"{log_probability:.3f}",
             *(f"{measured[share]:.0%}" if share in measured else None for share in ("unparsed", "cut_off")),
+            f"{measured['output_tokens']:.0f}" if "output_tokens" in measured else None,
             ", ".join(found.flags),
         ]
 
@@ -70,6 +71,7 @@ def evaluation_table(evaluation: "Evaluation") -> "Table":
         "Log-prob.",
         "Unparsed",
         "Cut off",
+        "Tokens",
         "Flags",
     )
     return table(headers, [row(*pair) for pair in with_mean(evaluation).items()])

@@ -38,6 +38,8 @@ class WriteRequest:
 class Written:
     text: str
     cut_off: bool
+    tokens: int | None = None
+    """How many the model wrote. Some servers do not say."""
 
 
 class Change(Enum):
@@ -71,7 +73,7 @@ def common_length(first: Sequence[int], second: Sequence[int]) -> int:
 
 def decode_output(tokenizer: Any, request: WriteRequest, tokens: Sequence[int], cut_off: bool) -> Written:
     kept = list(takewhile(lambda token: token not in request.end_tokens, tokens))
-    return Written(before_stop(tokenizer.decode(kept), request.stop), cut_off)
+    return Written(before_stop(tokenizer.decode(kept), request.stop), cut_off, len(kept))
 
 
 def before_stop(text: str, stop: Sequence[str]) -> str:

@@ -48,7 +48,7 @@ class ServedEngine:
         refusal = f"{self._server.host} gives no log-probabilities of a prompt, which this protocol needs"
         remedy = "Use a generation protocol, or another engine."
         try:
-            choice = self._complete(request.tokens, max_tokens=1, echo=True, logprobs=1, temperature=0)
+            choice = self._complete(request.tokens, max_tokens=1, echo=True, logprobs=1, temperature=0)["choices"][0]
         except EndpointError as error:
             raise EngineError(f"{refusal} ({error}) {remedy}") from error
         values = (choice.get("logprobs") or {}).get("token_logprobs") or []
@@ -59,7 +59,7 @@ class ServedEngine:
 
     def _write(self, request: WriteRequest) -> Written:
         # Every sampling option is given, as a server fills the others from the checkpoint's own settings.
-        choice = self._complete(
+        reply = self._complete(
             request.tokens,
             max_tokens=request.max_tokens,
             stop=list(request.stop) or None,
@@ -72,9 +72,8 @@ class ServedEngine:
             stop_token_ids=list(request.end_tokens),
             skip_special_tokens=False,
         )
-        return Written(before_stop(choice["text"], request.stop), cut_off=choice["finish_reason"] == "length")
+        choice, tokens = reply["choices"][0], (reply.get("usage") or {}).get("completion_tokens")
+        return Written(before_stop(choice["text"], request.stop), choice["finish_reason"] == "length", tokens)
 
     def _complete(self, tokens: Tokens, **options: Any) -> Any:
-        return self._server.json("/completions", {"model": self._model, "prompt": list(tokens), **options})["choices"][
-            0
-        ]
+        return self._server.json("/completions", {"model": self._model, "prompt": list(tokens), **options})

@@ -8,7 +8,7 @@ import numpy as np
 from tinyops.bank.bank import Bank
 from tinyops.errors import EngineError, InputError
 from tinyops.procedures.estimators import estimate_scenarios, mean_of, win_rate
-from tinyops.procedures.rounds import rounds
+from tinyops.procedures.rounds import further_round, opening_columns, random_columns, rounds
 from tinyops.records import Ask
 from tinyops.results import Result
 
@@ -28,8 +28,8 @@ def measure(
     """Ask a model at most `bank.anchors` + `audit` items of each scenario, and estimate its scores.
 
     Every answer counts. `seed` draws the audit items, and the later items of a model that seems unrelated to the bank.
-    `full` asks every item. `width` stops asking a scenario once its interval is that narrow. `samples` says how many
-    trials each of `ask`'s scores is the average of.
+    `full` asks every item. With a `width`, each scenario is asked until its interval is that narrow, which may take
+    fewer items or more. `samples` says how many trials each of `ask`'s scores is the average of.
     """
     if audit < 0 or samples < 1 or not (width is None or 0 < width <= 1):
         raise InputError("audit must be 0 or more, samples 1 or more, and width a share of the scale, such as 0.05.")
@@ -57,8 +57,11 @@ def measure(
         put(columns)
     if audited is None:
         put(audited := _audit_items(bank, spent, audit, seed))
-
-    return replace(_result(bank, scores, samples, spent & np.isnan(scores)), audit=tuple(_ids(bank, audited)))
+    result = _result(bank, scores, samples, spent & np.isnan(scores))
+    while width and len(columns := further_round(bank, result, scores, spent, width, seed)):
+        put(columns)
+        result = _result(bank, scores, samples, spent & np.isnan(scores))
+    return replace(result, audit=tuple(_ids(bank, audited)), opening=tuple(_ids(bank, opening_columns(bank))))
 
 
 def estimate(bank: Bank, answers: Mapping[str, float], *, samples: int = 1) -> Result:
@@ -84,12 +87,8 @@ def _result(bank: Bank, scores: np.ndarray, samples: int, failed: np.ndarray) ->
 
 
 def _audit_items(bank: Bank, spent: np.ndarray, count: int, seed: int) -> np.ndarray:
-    rng, drawn = np.random.default_rng(seed), [np.zeros(0, int)]
-    for part in bank.columns.values():
-        if count and len(free := part[~spent[part]]):
-            chances = bank.weights[free] / bank.weights[free].sum()
-            drawn.append(rng.choice(free, min(count, len(free)), replace=False, p=chances))
-    return np.concatenate(drawn)
+    rng = np.random.default_rng(seed)
+    return np.concatenate([random_columns(bank, part[~spent[part]], count, rng) for part in bank.columns.values()])
 
 
 def _checked(ids: Sequence[str], given: Sequence[float]) -> np.ndarray:

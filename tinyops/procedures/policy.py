@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
@@ -63,6 +63,8 @@ class Policy(Frozen):
     """Whether the champion answers every item first. That is paid once, and each candidate then needs fewer."""
     sampled: bool = False
     """Whether the same item can get another score, although its protocol sets no temperature."""
+    accepted_flags: tuple[Literal["cut_off", "truncated"], ...] = ()
+    """The limits that are part of what is measured, as the token limit is for a reasoning model."""
 
     @model_validator(mode="after")
     def _can_block(self) -> Self:

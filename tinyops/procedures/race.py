@@ -46,7 +46,7 @@ class Race:
     standings: tuple[Standing, ...]
     """The best first."""
     spread: float
-    """The best template's score less the worst's."""
+    """The first template's score less the last one's."""
     spread_low: float
     spread_high: float
 
@@ -54,8 +54,26 @@ class Race:
     def best(self) -> Standing:
         return self.standings[0]
 
+    @property
+    def tied(self) -> tuple[str, ...]:
+        """The templates that no other clearly beats, if there are several."""
+        first = tuple(one.template for one in self.standings if one.rank == 1 or one is self.best)
+        return first if len(first) > 1 else ()
+
+    @property
+    def finding(self) -> str:
+        """The outcome in one sentence, which names a winner only if there is one."""
+        last = self.standings[-1]
+        if len(self.tied) == len(self.standings):
+            return f"It is a tie: none of the {len(self.tied)} templates is clearly better than another."
+        lead = f"It is a tie between {', '.join(self.tied)}" if self.tied else f"{self.best.template} is best"
+        if last.rank == 1:
+            return f"{lead}."
+        gap = f"{100 * self.spread:.1f} points behind ({100 * self.spread_low:.1f} to {100 * self.spread_high:.1f})"
+        return f"{lead}, and the last, {last.template}, is {gap}."
+
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
+        return asdict(self) | {"tied": list(self.tied), "finding": self.finding}
 
 
 def race(
@@ -137,4 +155,6 @@ def _standings(names: list[str], draws: np.ndarray, asked: list[int]) -> Race:
         asked,
     )
     standings = sorted(map(Standing, *columns), key=lambda one: -one.score)
-    return Race(tuple(standings), *np.quantile(np.ptp(draws, axis=1), [0.5, 0.025, 0.975]).tolist())
+    first, last = standings[0], standings[-1]
+    gaps = draws[:, names.index(first.template)] - draws[:, names.index(last.template)]
+    return Race(tuple(standings), first.score - last.score, *np.quantile(gaps, [0.025, 0.975]).tolist())

@@ -1,11 +1,14 @@
 """Which items to ask, round by round."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
 
 from tinyops.bank.bank import Bank
 from tinyops.errors import InputError
+from tinyops.progress import log
+from tinyops.results import Result
 from tinyops.stats.belief import believe
 from tinyops.stats.constants import BATCH, FEWEST_TO_STOP, STAGES
 from tinyops.stats.picking import next_items, opening_size
@@ -35,6 +38,39 @@ def rounds(
             yield columns, not plans
 
 
+def opening_columns(bank: Bank) -> np.ndarray:
+    """Return the first round, which is the same for every model."""
+    return np.sort(np.concatenate([part[_first_round(bank, scenario)] for scenario, part in bank.columns.items()]))
+
+
+def further_round(
+    bank: Bank, result: Result, scores: np.ndarray, spent: np.ndarray, width: float, seed: int
+) -> np.ndarray:
+    """Return more columns of the scenarios whose anchors left an interval wider than `width`."""
+    chosen, rng = [np.zeros(0, int)], np.random.default_rng([seed, spent.sum()])
+    wide = {name: found for name, found in result.items() if found.high - found.low > width}
+    for scenario, found in wide.items():
+        part = bank.columns[scenario]
+        free = part[~spent[part]]
+        # An interval's square goes as 1 / asked - 1 / items. Half of the way is safe, as that is rough.
+        needed = 1 / (1 / len(part) + (1 / found.asked - 1 / len(part)) * (width / (found.high - found.low)) ** 2)
+        count = min(len(free), max(BATCH, math.ceil((needed - found.asked) / 2)))
+        if _in_one_round(bank, scenario) or not count:
+            chosen.append(random_columns(bank, free, count, rng))
+        else:
+            chosen.append(part[next_items(bank.staged[scenario], scores[part], spent[part], count, seed)])
+    if wide and not any(map(len, chosen)):
+        log.warning("Every item of %s was asked, and the interval is still wider than %g.", ", ".join(wide), width)
+    return np.sort(np.concatenate(chosen))
+
+
+def random_columns(bank: Bank, free: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Draw up to `count` of the `free` columns, by their weights."""
+    if not (count := min(count, len(free))):
+        return np.zeros(0, int)
+    return rng.choice(free, count, replace=False, p=bank.weights[free] / bank.weights[free].sum())
+
+
 def _in_one_round(bank: Bank, scenario: str) -> bool:
     fit = bank.fits[scenario]
     return not fit.picks_by_answers or bank.asks_random_items(scenario) or fit.anchors >= len(bank.columns[scenario])
@@ -46,7 +82,7 @@ def _first_round(bank: Bank, scenario: str) -> np.ndarray:
 
 def _counts(bank: Bank, scenario: str, width: float | None) -> list[int]:
     fit = bank.fits[scenario]
-    if width is not None and not fit.picks_by_answers:
+    if width is not None and fit.method in ("paper", "correctness") and not bank.asks_random_items(scenario):
         raise InputError(
             f"A {fit.method!r} bank asks its items in one round, so it cannot stop at a width. "
             "Leave the width out, or use a staged or adaptive bank."

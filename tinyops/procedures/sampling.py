@@ -61,7 +61,7 @@ def measure_sampled(
     while True:
         fewest = min(wanted[scenario] for scenario in sampled_scenarios(bank.protocols) or wanted)
         result = measure(bank, ask, samples=fewest, **options)
-        found = summarise(bank, {item: trials[item] for item in result.answers if item not in result.audit})
+        found = summarise_trials(bank, {item: trials[item] for item in result.answers if item not in result.audit})
         wide = [
             scenario
             for scenario, one in found.items()
@@ -88,7 +88,7 @@ def averages(trials: Trials) -> dict[str, float]:
     return {item: float(np.nanmean(scores)) for item, scores in trials.items() if not np.isnan(scores).all()}
 
 
-def summarise(bank: Bank, trials: Trials) -> dict[str, Samples]:
+def summarise_trials(bank: Bank, trials: Trials) -> dict[str, Samples]:
     """Bayes@N, avg@N and Pass@k of each scenario that has a score in `trials`."""
     by_scenario: dict[str, list[Sequence[float]]] = {}
     for item in averages(trials):

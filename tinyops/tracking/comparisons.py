@@ -32,7 +32,8 @@ class ComparisonLog:
             }
             self._log(self.children[standing.template], step, numbers)
         with self._store.calling("tag the run"):
-            for key, text in (("checkpoint", checkpoint), ("best", race.best.template)):
+            best = f"tie: {', '.join(race.tied)}" if race.tied else race.best.template
+            for key, text in (("checkpoint", checkpoint), ("best", best), ("finding", race.finding)):
                 self._client.set_tag(self.run_id, f"tinyops.prompts.{key}.{step}", text[:5000], synchronous=True)
 
     def sum_up(self, findings: dict[str, Any], chart: Any) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import xxhash
 from mlflow.entities import RunTag, ViewType
 from mlflow.exceptions import MlflowException
 
@@ -72,10 +73,11 @@ class Candidacy:
             for tags in [run.data.tags]
         ]
 
-    def begin(self, fingerprint: str, seed: int, contest: str) -> Attempt:
+    def begin(self, fingerprint: str, seed: int, contest: str, step: int | None = None) -> Attempt:
         """Recorded before any item is asked, so that killing a gate hides no attempt."""
         tags = {"fingerprint": fingerprint, "seed": seed, "contest": contest, "outcome": "unfinished"}
         tags |= {"model": self.name, "version": self.version, "champion": self.champion or "none"}
+        tags |= {} if step is None else {"step": step}
         run_id = self._store.new_run(f"{self.name}/{self.version}", _prefixed(tags), EXPERIMENT)
         self._tag_version({f"attempt.{run_id}": "unfinished", "outcome": "unfinished", "run_id": run_id})
         return Attempt(run_id, seed, self.version, contest)
@@ -103,7 +105,7 @@ class Candidacy:
             against = f" against version {self.champion}" if self.champion else ""
             text = f"{verdict.outcome}: {self.name} version {self.version}{against} (run {run_id})"
             with contextlib.suppress(MlflowException):  # a version outlives its run
-                self._client.set_tag(self._training_run, f"{TAG}.verdict.{self.version}", text, synchronous=True)
+                self._client.set_tag(self._training_run, self._verdict_tag(), text, synchronous=True)
 
     def promote(self) -> None:
         """MLflow has no compare-and-set, so a move between the first check and the write is overwritten."""
@@ -118,6 +120,13 @@ class Candidacy:
             self._client.set_registered_model_alias(self.name, self.alias, self.version)
         if (holder := self._current_holder()) != self.version:
             raise self._moved(holder, "just after this promotion")
+
+    def _verdict_tag(self) -> str:
+        """Return the training run's tag for this version. The first model to be gated has the plain one."""
+        plain = f"{TAG}.verdict.{self.version}"
+        taken = self._client.get_run(self._training_run).data.tags.get(plain)
+        is_ours = taken is None or taken.partition(": ")[2].startswith(f"{self.name} version {self.version} ")
+        return plain if is_ours else f"{plain}.{xxhash.xxh32_hexdigest(self.name.encode())}"
 
     @property
     def _previous_tag(self) -> str:

@@ -15,18 +15,17 @@ from tinyops.checkpoints.locate import Source
 from tinyops.cluster.loaded import LoadedCheckpoint
 from tinyops.cluster.turns import Turns
 from tinyops.errors import CheckpointError
-from tinyops.procedures.measure import estimate
 from tinyops.progress import log, task
 from tinyops.records import Answer
 from tinyops.settings import Settings
 from tinyops.tracking.record import Record
 from tinyops.tracking.run_log import RunLog
 from tinyops.workflows.asking import AskableBank
-from tinyops.workflows.evaluation import full_metrics
-from tinyops.workflows.scoring import Scoring
+from tinyops.workflows.scoring import Place, Scoring
 from tinyops.workflows.services import Services
 from tinyops.workflows.sources import find_source
 from tinyops.workflows.stored import labels_of
+from tinyops.workflows.summary import summarise
 
 MOST_CHECKPOINTS = 8
 MOST_STORED = 8
@@ -78,8 +77,8 @@ def responses_of(
         scores = {answer.item_id: answer.score for answer in answers}
         rows.append(labels_of(record) | scores)
         if record.bank["digest"] == askable.bank.digest and len(scores) == len(askable.bank.items):
-            result, place = estimate(askable.bank, scores), (record.run_id, record.step, record.origin, record.stamp)
-            Scoring(services, askable).post(*place, "full", result, full_metrics(result), answers)
+            place = Place(record.run_id, record.step, record.origin, record.stamp)
+            Scoring(services, askable).publish_full(place, summarise(askable.bank, answers))
             services.outbox.send(record.run_id)
     return pd.DataFrame(rows)
 

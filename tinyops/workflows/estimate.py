@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from tinyops.procedures import measure
-from tinyops.procedures.sampling import Samples, summarise
+from tinyops.procedures.sampling import Samples, summarise_trials
 from tinyops.readers.responses import Metrics, read_trials
 from tinyops.readers.tables import Source
 from tinyops.results import Result
@@ -45,7 +45,7 @@ def estimate_with_trials(
     result = measure.estimate(bank, averages, samples=int(counts.min()))
     if counts.max() == 1:
         return result, {}
-    return result, summarise(bank, dict(zip(trials.index, trials.to_numpy().tolist(), strict=True)))
+    return result, summarise_trials(bank, dict(zip(trials.index, trials.to_numpy().tolist(), strict=True)))
 
 
 def _sources(answers: Answers) -> Sequence[Source]:

@@ -1,16 +1,14 @@
 """What the evaluation of a checkpoint found, and the metrics that stand for it."""
 
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import asdict, dataclass, field, replace
-from statistics import fmean
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from tinyops.procedures.sampling import Samples
-from tinyops.records import MOST_CUT_OFF, Answer, Origin
+from tinyops.records import Origin
 from tinyops.results import Estimate, Result
 from tinyops.workflows.asking import metric_name
-
-Diagnostics = Mapping[str, Mapping[str, float]]
+from tinyops.workflows.summary import Diagnostics
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,7 +19,6 @@ class Evaluation(Result):
     run_id: str
     step: int
     diagnostics: Diagnostics
-    """By scenario: `right_log_probability`, and the shares `cut_off`, `unparsed` and `truncated`."""
     full: Result | None = None
     samples: Mapping[str, Samples] = field(default_factory=dict)
     seconds: Mapping[str, float] = field(default_factory=dict)
@@ -29,7 +26,7 @@ class Evaluation(Result):
 
     def summary(self) -> dict[str, Any]:
         """Everything but the answers, as JSON."""
-        scores = {name: value for name, value in self.to_dict().items() if name not in ("answers", "audit")}
+        scores = {name: value for name, value in self.to_dict().items() if name not in ("answers", "audit", "opening")}
         return {
             **asdict(self.origin),
             "run_id": self.run_id,
@@ -44,33 +41,6 @@ class Evaluation(Result):
 
 def with_mean(result: Result) -> dict[str, Estimate]:
     return {**result, "mean": result.mean}
-
-
-def diagnose(answers: Iterable[Answer], common: Collection[str]) -> Diagnostics:
-    """The log-probability is over the `common` items, which every checkpoint is asked, so that its curve is fair."""
-    values: dict[str, dict[str, list[float]]] = {}
-    for answer in answers:
-        measured = {name: getattr(answer, name) for name in ("cut_off", "unparsed", "truncated")}
-        if answer.item_id in common:
-            measured["right_log_probability"] = answer.right_log_probability
-        for name, value in measured.items():
-            if value is not None:
-                values.setdefault(answer.scenario, {}).setdefault(name, []).append(value)
-    return {scenario: {name: fmean(listed) for name, listed in own.items()} for scenario, own in values.items()}
-
-
-def raised_flags(*scenarios: Mapping[str, float]) -> tuple[str, ...]:
-    """The flags that any of these scenarios' diagnostics call for."""
-    limits = {"cut_off": MOST_CUT_OFF, "truncated": 0}
-    return tuple(flag for flag, most in limits.items() if any(shares.get(flag, 0) > most for shares in scenarios))
-
-
-def flagged(result: Result, diagnostics: Diagnostics) -> Result:
-    def marked(found: Estimate, *names: str) -> Estimate:
-        return replace(found, flags=found.flags + raised_flags(*(diagnostics.get(name, {}) for name in names)))
-
-    scenarios = {name: marked(found, name) for name, found in result.items()}
-    return replace(result, scenarios=scenarios, mean=marked(result.mean, *result))
 
 
 def estimate_metrics(result: Result, diagnostics: Diagnostics) -> dict[str, float]:

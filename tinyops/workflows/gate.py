@@ -1,28 +1,35 @@
 """Gating a registered model: compare it with the champion, record the verdict, and promote it if it passed."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import random
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass
 from functools import partial
+from itertools import zip_longest
 from typing import Any
 
 import xxhash
 
+from tinyops.bank.bank import Bank
 from tinyops.cluster.loaded import LoadedCheckpoint
 from tinyops.errors import InputError
 from tinyops.procedures.decide import decide, sampled_items
-from tinyops.procedures.policy import MEAN, Policy, PolicyRef, load_policy
+from tinyops.procedures.policy import EACH, MEAN, Policy, PolicyRef, load_policy
 from tinyops.procedures.sampling import fresh_trials
 from tinyops.procedures.verdict import Check, Verdict
 from tinyops.progress import log, task
-from tinyops.records import MOST_CUT_OFF, Answer, Origin
+from tinyops.protocols.generation import Generation
+from tinyops.records import Answer, Origin
 from tinyops.reports.gate_summary import gate_summary
 from tinyops.tracking.evidence import store_answers
 from tinyops.tracking.gates import Attempt, Candidacy
 from tinyops.workflows.asking import BankChoice
-from tinyops.workflows.evaluation import diagnose
 from tinyops.workflows.services import Services
 from tinyops.workflows.sources import find_source
+from tinyops.workflows.summary import Diagnostics, diagnose, raised_flags
+
+_FLAG_CAUSES = {"cut_off": "outputs on {} hit the token limit", "truncated": "prompts on {} lost their start"}
+_FLAG_REMEDIES = {"cut_off": "raise max_tokens", "truncated": "use fewer shots"}
 
 
 @dataclass(frozen=True)
@@ -34,15 +41,31 @@ class Gating:
     policy: Policy
     run_id: str
     earlier: Sequence[Attempt]
+    diagnostics: Mapping[str, Diagnostics]
+    """By role, of the answers that the gate asked for."""
 
     @property
     def title(self) -> str:
         return " against ".join(origin.checkpoint for origin in self.origins.values())
 
     @property
+    def remarks(self) -> dict[str, str]:
+        """What a reader should know besides the checks: the outputs' lengths, and the flags that the policy accepts."""
+        lengths = [
+            f"{role} {found['output_tokens']:.0f} on {scenario}"
+            for role, own in self.diagnostics.items()
+            for scenario, found in own.items()
+            if "output_tokens" in found
+        ]
+        accepted = [text for _, _, flag, text in _flags(self.diagnostics) if flag in self.policy.accepted_flags]
+        remarks = {"Mean output in tokens": lengths, "Accepted by the policy": accepted}
+        return {name: "; ".join(parts) for name, parts in remarks.items() if parts}
+
+    @property
     def summary(self) -> str:
         facts = {role.title(): f"{one.fingerprint}, {one.engine}, {one.dtype}" for role, one in self.origins.items()}
         facts |= {"Bank": f"{self.bank['ref']} ({self.bank['digest']})", "Run": self.run_id}
+        facts |= self.remarks
         if self.earlier:
             facts["Earlier attempts"] = ", ".join(f"{one.outcome} as version {one.version}" for one in self.earlier)
         return gate_summary(self.verdict, self.title, facts)
@@ -52,6 +75,7 @@ class Gating:
             **{role: asdict(origin) for role, origin in self.origins.items()},
             "bank": dict(self.bank),
             "policy": self.policy.model_dump(mode="json", exclude_none=True),
+            "diagnostics": dict(self.diagnostics),
             "run_id": self.run_id,
             "attempt": len(self.earlier) + 1,
         }
@@ -79,7 +103,7 @@ def gate(
         fingerprint, *opponent = (origin.fingerprint for origin in origins.values())
         earlier = candidacy.attempts(fingerprint)
         seed = _kept_seed(services.settings.seed, earlier, samples=bool(sampled_items(bank, policy).any()))
-        attempt = candidacy.begin(fingerprint, seed, contest=" ".join([*opponent, bank.digest]))
+        attempt = candidacy.begin(fingerprint, seed, " ".join([*opponent, bank.digest]), origins["candidate"].step)
         asks = {
             role: fresh_trials(partial(checkpoint.asker, askable.prompt_for, answers[role], advance=advance))
             for role, checkpoint in models.items()
@@ -87,11 +111,13 @@ def gate(
         # Other weights get other items, so that no candidate can be tuned to the gate's.
         own_seed = xxhash.xxh32_intdigest(f"{seed}/{fingerprint}".encode())
         verdict = decide(bank, asks["candidate"], asks.get("champion"), seed=own_seed, policy=policy)
+        if verdict.outcome == "pass" and "cut_off" not in policy.accepted_flags:
+            asks["candidate"](_to_judge_cut_offs(bank, policy, answers["candidate"]))
 
-    cut_off = {role: _cut_off_shares(given.values()) for role, given in answers.items()}
+    diagnostics = {role: diagnose(given.values()) for role, given in answers.items()}
     rivals = [one for one in earlier if one.contest == attempt.contest]
-    verdict = verdict.doubting(lambda check: _hit_the_limit(check, cut_off) or _failed_before(check, rivals))
-    gating = Gating(verdict, origins, askable.identity, policy, attempt.run_id, earlier)
+    verdict = verdict.doubting(lambda check: _flagged(check, diagnostics, policy) or _failed_before(check, rivals))
+    gating = Gating(verdict, origins, askable.identity, policy, attempt.run_id, earlier, diagnostics)
     candidacy.record(attempt.run_id, verdict, gating.to_dict(), gating.summary)
     for role, given in answers.items():
         store_answers(services.store, attempt.run_id, role, given.values(), bank.private)
@@ -121,16 +147,36 @@ def _kept_seed(given: int, earlier: Sequence[Attempt], samples: bool) -> int:
     return first
 
 
-def _cut_off_shares(answers: Iterable[Answer]) -> dict[str, float]:
-    return {scenario: shares.get("cut_off", 0) for scenario, shares in diagnose(answers, ()).items()}
+def _to_judge_cut_offs(bank: Bank, policy: Policy, answers: Mapping[tuple[str, int], Answer]) -> list[str]:
+    """Return the random items that give each scenario with outputs as many answers as an evaluation has.
+
+    A test can pass after 16 answers, among which a tenth of cut-off outputs often leaves no trace.
+    """
+    ruled = {rule.scenario for rule in policy.rules if rule.blocking}
+    asked, wanted = {item for item, _ in answers}, []
+    for scenario, part in bank.columns.items():
+        if isinstance(bank.protocols[scenario].scoring, Generation) and ruled & {scenario, MEAN, EACH}:
+            sample = [bank.items[column].item_id for column in part[bank.stored_anchors(scenario, "random").positions]]
+            short = len(sample) - sum(bank.items[column].item_id in asked for column in part)
+            fresh = [item for item in sample if item not in asked]
+            wanted.append(random.Random(0).sample(fresh, max(0, short)))
+    in_turn = [item for turn in zip_longest(*wanted) for item in turn if item is not None]
+    return in_turn[: policy.budget and max(0, policy.budget - len(answers))]
 
 
-def _hit_the_limit(check: Check, cut_off: Mapping[str, Mapping[str, float]]) -> str:
+def _flags(diagnostics: Mapping[str, Diagnostics]) -> Iterator[tuple[str, str, str, str]]:
+    """Yield the role, scenario and name of each flag that an evaluation would raise, and its cause in words."""
+    for role, own in diagnostics.items():
+        for scenario, shares in own.items():
+            for flag in raised_flags(shares):
+                yield role, scenario, flag, f"{shares[flag]:.0%} of the {role}'s {_FLAG_CAUSES[flag].format(scenario)}"
+
+
+def _flagged(check: Check, diagnostics: Mapping[str, Diagnostics], policy: Policy) -> str:
     return "; ".join(
-        f"{share:.0%} of the {role}'s outputs on {scenario} hit the token limit: raise max_tokens"
-        for role, shares in cut_off.items()
-        for scenario, share in shares.items()
-        if share > MOST_CUT_OFF and check.rule.scenario in (scenario, MEAN)
+        f"{cause}: {_FLAG_REMEDIES[flag]}, or put {flag} in the policy's accepted_flags"
+        for role, scenario, flag, cause in _flags(diagnostics)
+        if flag not in policy.accepted_flags and check.rule.scenario in (scenario, MEAN)
         if role == "candidate" or check.rule.compares
     )
 

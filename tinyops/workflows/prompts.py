@@ -26,9 +26,9 @@ from tinyops.tracking.comparisons import ComparisonLog
 from tinyops.tracking.evidence import store_answers
 from tinyops.workflows.asking import AskableBank, BankChoice
 from tinyops.workflows.banks import BankRef
-from tinyops.workflows.evaluation import diagnose, raised_flags
 from tinyops.workflows.services import Services
 from tinyops.workflows.sources import find_source
+from tinyops.workflows.summary import diagnose, raised_flags
 
 Answers = dict[tuple[str, int], Answer]
 
@@ -98,7 +98,7 @@ class Field:
         done: list[Comparison] = []
         for step, source in enumerate([find_source(self._services, ref) for ref in checkpoints]):
             origin, found, answers = self._race(source, per_template, even)
-            flags = {name: raised_flags(*diagnose(given.values(), ()).values()) for name, given in answers.items()}
+            flags = {name: raised_flags(*diagnose(given.values()).values()) for name, given in answers.items()}
             done.append(Comparison(**vars(found), origin=origin, run_id=self._log.run_id, flags=flags))
             self._log.add(found, step, origin.checkpoint)
             private = self._base.bank.private

@@ -1,6 +1,5 @@
 """Grading a run's stored outputs again, with no model."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -8,20 +7,20 @@ import numpy as np
 
 from tinyops.answering.grading import Grading
 from tinyops.errors import GradingError, InputError
-from tinyops.procedures.measure import MOST_MISSING, estimate
-from tinyops.procedures.sampling import averages, summarise
+from tinyops.procedures.measure import MOST_MISSING
 from tinyops.progress import task
 from tinyops.protocols.catalog import load_protocol
 from tinyops.protocols.generation import Generation
 from tinyops.protocols.prompts import Prompt
 from tinyops.records import Answer
-from tinyops.tracking.record import Record
 from tinyops.tracking.run_log import RunLog
 from tinyops.workflows.asking import AskableBank, BankChoice
 from tinyops.workflows.banks import resolve_bank
-from tinyops.workflows.evaluation import Evaluation, diagnose, estimate_metrics, flagged, full_metrics, sample_metrics
+from tinyops.workflows.evaluation import Evaluation
+from tinyops.workflows.replay import StoredRun, StoredStep
 from tinyops.workflows.scoring import Scoring
 from tinyops.workflows.services import Services
+from tinyops.workflows.summary import answers_to, summarise
 
 
 def regrade(
@@ -31,19 +30,13 @@ def regrade(
 
     With `scenario`, the protocol is for that one alone.
     """
-    stored = RunLog(services.store, run_id, source)
-    if not (pinned := stored.pinned_bank()):
-        raise InputError(f"The run {run_id} has no evaluations in the series {source!r}. Check --from-series.")
-    scoring = Scoring.beside(services, _open(services, choice, scenario, pinned["ref"]), run_id, source)
-
-    evaluations: dict[tuple[int, str], list[Record]] = defaultdict(list)
-    for record in (record for kind in ("estimate", "samples", "full") for record in stored.records(kind)):
-        evaluations[record.step, record.origin.fingerprint].append(record)
-    current = [records for records in evaluations.values() if records[0].kind == "estimate"]
+    stored = StoredRun(RunLog(services.store, run_id, source))
+    scoring = Scoring.beside(services, _open(services, choice, scenario, stored.records[0].bank["ref"]), run_id, source)
     regraded = []
-    with task("Grading", len(current)) as advance:
-        for records in current:
-            regraded.append(_regrade_step(scoring, {one.kind: (one, stored.answers(one)) for one in records}))
+    with task("Grading", len(stored.records)) as advance:
+        for step in stored:
+            regraded.append(_regrade_step(scoring, step))
+            scoring.services.outbox.send(run_id)
             advance(1)
     return scoring.services.settings.series, regraded
 
@@ -67,39 +60,14 @@ def _open(services: Services, choice: BankChoice, scenario: str | None, pinned_r
     return replace(replace(choice, bank=bank).open(services), ref=ref)
 
 
-def _regrade_step(scoring: Scoring, stored: Mapping[str, tuple[Record, list[Answer]]]) -> Evaluation:
-    bank, record = scoring.askable.bank, stored["estimate"][0]
-    distinct = {(answer.item_id, answer.trial): answer for _, answers in stored.values() for answer in answers}
-    grading = Grading(scoring.services.settings)
-    graded = dict(zip(distinct, _grade(grading, scoring.askable, [*distinct.values()], record.step), strict=True))
-    results, diagnostics, samples = {}, {}, {}
-    for kind, (old, answers) in stored.items():
-        answers = [graded[answer.item_id, answer.trial] for answer in answers]
-        audit = tuple(old.result["audit"])
-        every: dict[str, list[float]] = defaultdict(list)
-        for answer in sorted(answers, key=lambda answer: answer.trial):
-            every[answer.item_id].append(answer.score)
-        trials = {item: every[item] for item in every.keys() - audit}
-        result = estimate(bank, dict.fromkeys(every, np.nan) | averages(every), samples=max(map(len, every.values())))
-        diagnostics[kind] = diagnose(answers, trials)
-        result = results[kind] = flagged(replace(result, audit=audit), diagnostics[kind])
-        if kind == "samples":
-            samples = {name: found for name, found in summarise(bank, trials).items() if found.trials > 1}
-        metrics = {
-            "estimate": estimate_metrics(result, diagnostics[kind]) | grading.counts,
-            "samples": sample_metrics(samples),
-            "full": full_metrics(result),
-        }
-        scoring.post(old.run_id, old.step, old.origin, old.stamp, kind, result, metrics[kind], answers)
-    scoring.services.outbox.send(record.run_id)
-    return Evaluation(
-        **vars(results["estimate"]),
-        origin=record.origin,
-        run_id=record.run_id,
-        step=record.step,
-        diagnostics=diagnostics["estimate"],
-        full=results.get("full"),
-        samples=samples,
+def _regrade_step(scoring: Scoring, step: StoredStep) -> Evaluation:
+    bank, grading = scoring.askable.bank, Grading(scoring.services.settings)
+    distinct = {(answer.item_id, answer.trial): answer for answer in (*step.answers, *step.full)}
+    graded = dict(zip(distinct, _grade(grading, scoring.askable, [*distinct.values()], step.record.step), strict=True))
+    answers, full = ([graded[one.item_id, one.trial] for one in some] for some in (step.answers, step.full))
+    estimate = summarise(bank, answers, step.record.result["audit"], answers_to(step.opening, answers))
+    return scoring.publish(
+        step.place, estimate, summarise(bank, full) if full else None, step.has_samples, grading.counts
     )
 
 

@@ -1,7 +1,7 @@
 """Scoring one checkpoint: ask it on a worker, estimate, and post the result to MLflow."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import PurePath
 from time import perf_counter
@@ -14,12 +14,12 @@ from tinyops.errors import DiskError, InputError, LoginError, TrackingError, Unr
 from tinyops.procedures.sampling import measure_sampled, sampled_scenarios
 from tinyops.progress import task
 from tinyops.records import Answer, Ask, Origin
-from tinyops.results import Result
 from tinyops.tracking.record import Record
 from tinyops.tracking.run_log import count_metric
 from tinyops.workflows.asking import AskableBank
-from tinyops.workflows.evaluation import Evaluation, diagnose, estimate_metrics, flagged, full_metrics, sample_metrics
+from tinyops.workflows.evaluation import Evaluation, estimate_metrics, full_metrics, sample_metrics
 from tinyops.workflows.services import Services
+from tinyops.workflows.summary import Summary, answers_to, summarise
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,17 @@ class Effort:
     full: bool = False
     samples: int = 1
     width: float | None = None
-    """With samples, the Bayes@N interval at which to stop sampling. Else the one at which an adaptive bank stops."""
+    """With samples, the Bayes@N interval at which to stop sampling. Else the estimate's interval to ask for."""
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a checkpoint's records go, and whose they are."""
+
+    run_id: str
+    step: int
+    origin: Origin
+    stamp: str = ""
 
 
 @dataclass(frozen=True)
@@ -56,50 +66,58 @@ class Scoring:
         """`place` gives the run and step once the checkpoint is open. In an outage the result stays in the outbox."""
         start, settings, effort, bank = perf_counter(), self.services.settings, self.effort, self.askable.bank
         answers: dict[tuple[str, int], Answer] = {}
-        rounds: list[Sequence[str]] = []
         with task(PurePath(source.name).name, self._most_answers()) as advance, self.services.pool.worker() as worker:
             checkpoint = LoadedCheckpoint(worker, source, settings)
-            run_id, step = place(checkpoint.origin)
-            ask_for_trial = partial(self._asker, checkpoint, answers, rounds, advance)
-            seed = self.audit_seed(checkpoint.origin)
+            where = Place(*place(checkpoint.origin), checkpoint.origin, stamp)
+            ask_for_trial = partial(self._asker, checkpoint, answers, advance)
             width = {"sample_width" if effort.samples > 1 else "width": effort.width}
-            result, samples = measure_sampled(
-                bank, ask_for_trial, effort.samples, audit=settings.audit, seed=seed, **width
-            )
-            estimated = list(answers.values())
-            full = measure_sampled(bank, ask_for_trial, effort.samples, full=True)[0] if effort.full else None
+            seed = self.audit_seed(checkpoint.origin)
+            asked = measure_sampled(bank, ask_for_trial, effort.samples, audit=settings.audit, seed=seed, **width)[0]
+            # With more trials a bank may pick other items, and those that it has dropped do not count.
+            counted = [one for one in answers.values() if one.item_id in asked.answers or one.failure]
+            if effort.full:
+                measure_sampled(bank, ask_for_trial, effort.samples, full=True)
             seconds = worker.seconds
 
-        common = set(rounds[0]).difference(result.audit)
-        diagnostics = diagnose(estimated, common)
-        result = flagged(result, diagnostics)
-        samples = (
-            {name: samples[name] for name in sampled_scenarios(self.askable.bank.protocols)}
-            if effort.samples > 1
-            else {}
-        )
-        post = partial(self.post, run_id, step, checkpoint.origin, stamp)
-        post("estimate", result, estimate_metrics(result, diagnostics) | checkpoint.grading.counts, estimated, seconds)
-        if samples:
-            post("samples", result, sample_metrics(samples), estimated)
-        if full:
-            full = flagged(full, diagnose(answers.values(), common))
-            post("full", full, full_metrics(full), list(answers.values()))
+        estimate = summarise(bank, counted, asked.audit, answers_to(asked.opening, counted))
+        full = summarise(bank, answers.values()) if effort.full else None
+        evaluation = self.publish(where, estimate, full, effort.samples > 1, checkpoint.grading.counts, seconds)
         try:
-            self.services.outbox.send(run_id)
+            self.services.outbox.send(where.run_id)
         except (UnreachableError, TrackingError, DiskError) as error:
             if isinstance(error, LoginError):
                 raise
+        return replace(evaluation, seconds=seconds | {"total": perf_counter() - start})
+
+    def publish(
+        self,
+        place: Place,
+        estimate: Summary,
+        full: Summary | None = None,
+        with_samples: bool = False,
+        counts: Mapping[str, float] | None = None,
+        seconds: dict[str, float] | None = None,
+    ) -> Evaluation:
+        """Put a checkpoint's records into the outbox. `counts` are further metrics, such as a judge's calls."""
+        metrics = estimate_metrics(estimate.result, estimate.diagnostics) | dict(counts or {})
+        self._post(place, "estimate", estimate, metrics, seconds)
+        if samples := estimate.samples if with_samples else {}:
+            self._post(place, "samples", estimate, sample_metrics(samples))
+        if full:
+            self.publish_full(place, full)
         return Evaluation(
-            **vars(result),
-            origin=checkpoint.origin,
-            run_id=run_id,
-            step=step,
-            diagnostics=diagnostics,
-            full=full,
+            **vars(estimate.result),
+            origin=place.origin,
+            run_id=place.run_id,
+            step=place.step,
+            diagnostics=estimate.diagnostics,
+            full=full.result if full else None,
             samples=samples,
-            seconds=seconds | {"total": perf_counter() - start},
         )
+
+    def publish_full(self, place: Place, full: Summary) -> None:
+        """Put the record of a checkpoint's answers to every item into the outbox."""
+        self._post(place, "full", full, full_metrics(full.result))
 
     def audit_seed(self, origin: Origin) -> int:
         """Return a seed that gives each checkpoint audit items of its own, and the same ones at every scoring."""
@@ -109,7 +127,6 @@ class Scoring:
         self,
         checkpoint: LoadedCheckpoint,
         answers: dict[tuple[str, int], Answer],
-        rounds: list[Sequence[str]],
         advance: Callable[[int], None],
         trial: int,
     ) -> Ask:
@@ -118,7 +135,6 @@ class Scoring:
         first, own = (checkpoint.asker(self.askable.prompt_for, answers, number, advance) for number in (0, trial))
 
         def ask(item_ids: Sequence[str]) -> list[float]:
-            rounds.append(item_ids)
             if not trial:
                 return list(first(item_ids))
             varying = [item for item in item_ids if bank.items[bank.column_of[item]].scenario in sampled]
@@ -127,22 +143,24 @@ class Scoring:
 
         return ask
 
-    def post(
+    def _post(
         self,
-        run_id: str,
-        step: int,
-        origin: Origin,
-        stamp: str,
+        place: Place,
         kind: str,
-        result: Result,
+        summary: Summary,
         metrics: dict[str, float],
-        answers: Sequence[Answer],
         seconds: dict[str, float] | None = None,
     ) -> None:
-        metrics = metrics | {count_metric(kind): len(answers)}
-        series, identity = self.services.settings.series, self.askable.identity
-        record = Record(run_id, series, kind, step, origin, identity, result.to_dict(), metrics, stamp, seconds or {})
-        self.services.outbox.put(record, answers, self.askable.bank.private)
+        record = Record(
+            **vars(place),
+            series=self.services.settings.series,
+            kind=kind,
+            bank=self.askable.identity,
+            result=summary.result.to_dict(),
+            metrics=metrics | {count_metric(kind): len(summary.answers)},
+            seconds=seconds or {},
+        )
+        self.services.outbox.put(record, summary.answers, self.askable.bank.private)
 
     def _most_answers(self) -> int:
         bank, sampled = self.askable.bank, sampled_scenarios(self.askable.bank.protocols)

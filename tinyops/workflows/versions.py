@@ -1,20 +1,24 @@
 """Comparing versions of a bank, and carrying a run's history over to another."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from tinyops.bank.bank import Bank
-from tinyops.errors import BankError, InputError
-from tinyops.procedures.measure import estimate, measure
+from tinyops.errors import BankError
+from tinyops.procedures.measure import measure
 from tinyops.results import Result
+from tinyops.stats.constants import ESTIMATOR_VERSION
 from tinyops.tracking.banks import errors_in_points
-from tinyops.tracking.record import Record
 from tinyops.tracking.run_log import RunLog
 from tinyops.workflows.asking import BankChoice
-from tinyops.workflows.evaluation import Evaluation, diagnose, estimate_metrics, flagged
+from tinyops.workflows.evaluation import Evaluation
+from tinyops.workflows.replay import StoredRun, StoredStep
 from tinyops.workflows.scoring import Scoring
 from tinyops.workflows.services import Services
+from tinyops.workflows.summary import answers_to, summarise
 
 
 @dataclass(frozen=True)
@@ -39,9 +43,8 @@ def differences(old: Bank, new: Bank) -> list[Difference]:
 
 def rescore(services: Services, run_id: str, choice: BankChoice, source: str) -> tuple[str, list[Evaluation]]:
     """Estimate each step again from its stored answers, into a series of its own, whose name is returned too."""
-    stored = RunLog(services.store, run_id, source)
-    if not (records := stored.records()):
-        raise InputError(f"The run {run_id} has no evaluations in the series {source!r}. Check --from-series.")
+    stored = StoredRun(RunLog(services.store, run_id, source))
+    records = stored.records
     askable = choice.open(services)
     if not askable.shares_protocols(records[0].bank):
         raise BankError(
@@ -49,42 +52,27 @@ def rescore(services: Services, run_id: str, choice: BankChoice, source: str) ->
             f"{askable.identity['protocols']}. Ask the checkpoints again with `tinyops watch --once --series NAME`."
         )
     scoring = Scoring.beside(services, askable, run_id, source)
-    whole = {(record.step, record.origin.fingerprint): record for record in stored.records("full")}
-    evaluations = []
-    for record in records:
-        richest = whole.get((record.step, record.origin.fingerprint), record)
-        answers = list(filter(askable.would_ask, stored.answers(richest)))
-        usable = {answer.item_id for answer in answers}
-        known = {item: score for item, score in richest.result["answers"].items() if item in usable}
-        result = _estimated(scoring, record, known, 1 + max((answer.trial for answer in answers), default=0))
-        answers = [answer for answer in answers if answer.item_id in result.answers]
-        diagnostics = diagnose(answers, ())
-        result = flagged(result, diagnostics)
-        scoring.post(
-            run_id,
-            record.step,
-            record.origin,
-            record.stamp,
-            "estimate",
-            result,
-            estimate_metrics(result, diagnostics),
-            answers,
-        )
-        evaluations.append(
-            Evaluation(**vars(result), origin=record.origin, run_id=run_id, step=record.step, diagnostics=diagnostics)
-        )
+    evaluations = [_rescore_step(scoring, step) for step in stored]
     services.outbox.send(run_id)
     return scoring.services.settings.series, evaluations
 
 
-def _estimated(scoring: Scoring, record: Record, known: Mapping[str, float], samples: int) -> Result:
-    """Return the estimate from the `known` scores. Where they are all there, the bank asks as it would the model."""
-    bank, audit, seed = scoring.askable.bank, scoring.services.settings.audit, scoring.audit_seed(record.origin)
-    if len(known) == len(bank.items):
-        return measure(bank, lambda item_ids: [known[item] for item in item_ids], audit, seed, samples=samples)
-    return replace(
-        estimate(bank, known, samples=samples), audit=tuple(filter(known.__contains__, record.result["audit"]))
+def _rescore_step(scoring: Scoring, step: StoredStep) -> Evaluation:
+    askable, logged = scoring.askable, Result.from_dict(step.record.result)
+    answers, full = (list(filter(askable.would_ask, some)) for some in (step.answers, step.full))
+    opening = answers_to(step.opening, answers)
+    whole = summarise(askable.bank, full) if len({one.item_id for one in full}) == len(askable.bank.items) else None
+    scenario_of = {answer.item_id: answer.scenario for answer in answers}
+    audit = tuple(item for item in logged.audit if item in scenario_of)
+    is_unchanged = step.record.bank["digest"] == askable.bank.digest and all(
+        str(found.estimator).endswith(f"/{ESTIMATOR_VERSION}") for found in logged.values()
     )
+    if whole and not is_unchanged:  # every answer is there, so the bank can ask as it would ask the model
+        count = max(Counter(map(scenario_of.get, audit)).values(), default=0)
+        seed, known = scoring.audit_seed(step.record.origin), whole.result.answers
+        asked = measure(askable.bank, lambda item_ids: [known.get(item, math.nan) for item in item_ids], count, seed)
+        answers, audit = answers_to(asked.answers, full), asked.audit
+    return scoring.publish(step.place, summarise(askable.bank, answers, audit, opening), whole, step.has_samples)
 
 
 def _facts(bank: Bank) -> dict[str, Any]:
