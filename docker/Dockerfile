@@ -1,5 +1,5 @@
 # From the repository's root: docker build --file docker/Dockerfile --target cpu --tag tinyops:cpu .
-FROM python:3.12-slim-bookworm AS base
+FROM python:3.14-slim-bookworm AS base
 ENV PIP_NO_CACHE_DIR=1 \
     DO_NOT_TRACK=1 \
     HF_HUB_DISABLE_TELEMETRY=1 \

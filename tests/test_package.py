@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -24,3 +25,9 @@ def test_the_package_and_its_command_line_import_nothing_heavy():
 
 def test_the_caller_of_an_evaluation_imports_no_engine():
     assert not loaded_by("import tinyops; tinyops.evaluate") & {"torch", "transformers"}
+
+
+def test_a_mirrors_endless_time_out_is_one_that_a_socket_can_wait_for():
+    code = "import tinyops, huggingface_hub.constants as hub; print(hub.HF_HUB_ETAG_TIMEOUT)"
+    environment = os.environ | {"HF_HUB_ETAG_TIMEOUT": "1500000000"}
+    assert 86400 < int(subprocess.check_output([sys.executable, "-c", code], env=environment)) < 2**31 / 1000

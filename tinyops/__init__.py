@@ -1,11 +1,15 @@
 """Benchmark scores for every training checkpoint, from about 100 items each."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from tinyops import privacy
 
 privacy.set_defaults(privacy.NO_TELEMETRY)
+# Mirrors of the hub advise a time-out of years, but its HTTP client overflows beyond 24 days.
+if len(os.getenv("HF_HUB_ETAG_TIMEOUT", "")) > 6:
+    os.environ["HF_HUB_ETAG_TIMEOUT"] = "999999"
 
 if TYPE_CHECKING:
     from tinyops.errors import TinyopsError as TinyopsError

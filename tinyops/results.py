@@ -45,7 +45,7 @@ class Estimate:
         return asdict(self) | {"flags": list(self.flags)}
 
     @classmethod
-    def from_dict(cls, content: Mapping[str, Any]) -> "Estimate":
+    def from_dict(cls, content: Mapping[str, Any]) -> Estimate:
         return cls(**{**content, "flags": tuple(content.get("flags", ()))})
 
 
@@ -87,7 +87,7 @@ class Result(Mapping[str, Estimate]):
         }
 
     @classmethod
-    def from_dict(cls, content: Mapping[str, Any]) -> "Result":
+    def from_dict(cls, content: Mapping[str, Any]) -> Result:
         return cls(
             {name: Estimate.from_dict(found) for name, found in content["scenarios"].items()},
             Estimate.from_dict(content["mean"]),

@@ -24,7 +24,7 @@ class Matrix:
     items: pd.DataFrame
 
     @classmethod
-    def named(cls, name: str) -> "Matrix":
+    def named(cls, name: str) -> Matrix:
         if name == "starter":
             listed = [(item.item_id, item.scenario, item.subscenario) for item in tinyops.load_bank(name).items]
             items = pd.DataFrame(listed, columns=["item_id", "scenario", "subscenario"])

@@ -177,7 +177,7 @@ class Bank:
         chosen = np.concatenate([part[self.anchor_set(scenario).positions] for scenario, part in self.columns.items()])
         return tuple(self.items[column].item_id for column in np.sort(chosen))
 
-    def under(self, protocols: Mapping[str, Protocol]) -> "Bank":
+    def under(self, protocols: Mapping[str, Protocol]) -> Bank:
         """The same bank, run under other protocols for some scenarios."""
         changed = {
             scenario

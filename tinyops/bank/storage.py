@@ -81,7 +81,7 @@ def _own_files(folder: Path) -> Any:
 def _is_bank(folder: Path) -> bool:
     try:
         return _FORMAT_KEY in json.loads((folder / MANIFEST).read_bytes())
-    except (OSError, ValueError, TypeError):
+    except OSError, ValueError, TypeError:
         return False
 
 

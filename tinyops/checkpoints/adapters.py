@@ -64,7 +64,7 @@ def bare_name(name: str) -> str:
     return ".".join(part for part in name.split(".") if part not in _WRAPPERS)
 
 
-def read_tensors(shards: Sequence[Path]) -> dict[str, "torch.Tensor"]:
+def read_tensors(shards: Sequence[Path]) -> dict[str, torch.Tensor]:
     """Return the tensors of these files, mapped into memory."""
     import torch
     from safetensors.torch import load_file

@@ -32,7 +32,7 @@ class Checkpoint:
     architecture: str
     """Equal for checkpoints whose weights can replace each other in a running engine."""
     step: int | None = None
-    base: "Checkpoint | None" = None
+    base: Checkpoint | None = None
     """The model under an adapter."""
     alters_base: bool = False
     """Whether the adapter is more than a plain LoRA, so that no engine can take it off again."""
@@ -47,7 +47,7 @@ class Checkpoint:
             raise CheckpointError(f"{self.name} was overwritten while it was being evaluated. Evaluate it again.")
 
     @property
-    def model(self) -> "Checkpoint":
+    def model(self) -> Checkpoint:
         return self.base or self
 
     @property

@@ -84,7 +84,7 @@ class Holding:
                         shutil.rmtree(draft)
         return self._lock.is_locked
 
-    def others(self) -> list["Holding"]:
+    def others(self) -> list[Holding]:
         """Return the holdings of other runs in the same folder."""
         owners = (folder.name for folder in sorted(self.folder.parent.glob("*/")) if folder != self.folder)
         return [Holding(self._watched, owner, self._most_bytes / 1e9) for owner in owners]

@@ -89,5 +89,5 @@ def _read_json(place: str) -> dict[str, Any]:
     files, path = file_system(place)
     try:
         return dict(json.loads(files.cat_file(path)))
-    except (FileNotFoundError, ValueError, TypeError):
+    except FileNotFoundError, ValueError, TypeError:
         return {}

@@ -115,7 +115,7 @@ def _is_copy(shards: Sequence[Path], original: Sequence[Path]) -> bool:
     try:
         present = set(_checksums(shards))
         return all(checksum in present for checksum in _checksums(original))
-    except (ValueError, OverflowError, zipfile.BadZipFile):  # one of them is still being written
+    except ValueError, OverflowError, zipfile.BadZipFile:  # one of them is still being written
         return False
 
 

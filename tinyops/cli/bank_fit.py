@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 @command()
 def fit(
-    services: "Services",
+    services: Services,
     responses: Annotated[
         list[str], Argument(help="Tables or logs, or runs:/ID or experiments:/NAME for --full results.")
     ],

@@ -13,12 +13,12 @@ if TYPE_CHECKING:
 Ref = Annotated[str, Argument(help="A folder, built-in name, NAME@ALIAS or NAME/VERSION.")]
 
 
-def verdicts(bank: "Bank") -> list[str]:
+def verdicts(bank: Bank) -> list[str]:
     """A line per scenario on whether the bank beats random items."""
     return [f"{scenario}: {_verdict(bank, scenario)}" for scenario in bank.scenarios]
 
 
-def _verdict(bank: "Bank", scenario: str) -> str:
+def _verdict(bank: Bank, scenario: str) -> str:
     from tinyops.bank.fits import EARLIER_CHECKS
 
     fit, size = bank.fits[scenario], len(bank.columns[scenario])
@@ -39,7 +39,7 @@ def _verdict(bank: "Bank", scenario: str) -> str:
 
 
 @command()
-def show(services: "Services", bank: Ref) -> Output:
+def show(services: Services, bank: Ref) -> Output:
     """Show a bank, and its cross-validated error by number of anchors."""
     from tinyops.workflows.banks import resolve_bank
 
@@ -70,7 +70,7 @@ def show(services: "Services", bank: Ref) -> Output:
 
 @command()
 def items(
-    services: "Services",
+    services: Services,
     bank: Ref,
     limit: Annotated[int, Option(min=0, help="How many items to list, the least fit first. --json has all.")] = 30,
 ) -> Output:

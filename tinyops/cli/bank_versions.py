@@ -15,7 +15,7 @@ _MOST_NAMES_SHOWN = 4
 
 @command()
 def list_versions(
-    services: "Services", name: Annotated[str | None, Argument(help="One bank. Default: all.")] = None
+    services: Services, name: Annotated[str | None, Argument(help="One bank. Default: all.")] = None
 ) -> Output:
     """List the built-in banks, and the versions in MLflow."""
     from tinyops.tracking.banks import BankRegistry
@@ -33,7 +33,7 @@ def list_versions(
 
 
 @command()
-def diff(services: "Services", old: str, new: str) -> Output:
+def diff(services: Services, old: str, new: str) -> Output:
     """Show how two banks or versions differ."""
     from tinyops.workflows.banks import resolve_bank
     from tinyops.workflows.versions import differences
@@ -44,7 +44,7 @@ def diff(services: "Services", old: str, new: str) -> Output:
 
 
 @command()
-def promote(services: "Services", version: Annotated[str, Argument(help="NAME/VERSION")]) -> Output:
+def promote(services: Services, version: Annotated[str, Argument(help="NAME/VERSION")]) -> Output:
     """Make a version the current one. An earlier one rolls back."""
     from tinyops.workflows.banks import promote_bank
 
@@ -54,7 +54,7 @@ def promote(services: "Services", version: Annotated[str, Argument(help="NAME/VE
 
 @command(options.SERIES)
 def rescore(
-    services: "Services",
+    services: Services,
     run_id: str,
     bank: options.Bank,
     from_series: Annotated[str, Option(help="The series to take the answers from.")] = "tinyops",

@@ -6,6 +6,7 @@ import json
 import logging
 import os
 import signal
+from annotationlib import Format
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -63,7 +64,7 @@ def command(*flags: Mapping[str, Any]) -> Callable[[Callable[..., Output]], Call
         keyword = functools.partial(inspect.Parameter, kind=inspect.Parameter.KEYWORD_ONLY)
         json_flag = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
         parameters = [
-            *list(inspect.signature(work).parameters.values())[1:],
+            *list(inspect.signature(work, annotation_format=Format.FORWARDREF).parameters.values())[1:],
             *(keyword(name, annotation=kind, default=None) for name, kind in setting_flags.items()),
             keyword("as_json", annotation=json_flag, default=False),
             keyword("context", annotation=typer.Context),

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 @command()
 def demo(
-    services: "Services",
+    services: Services,
     out: Annotated[Path, Option(help="Where its checkpoints and its own MLflow store go.")] = Path("tinyops-demo"),
     model: Annotated[str | None, Option(help="The model to fine-tune. Default: SmolLM2-135M.")] = None,
     full: Annotated[bool, Option("--full", help="Also ask every item, to see the true scores.")] = False,

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 @command(options.MODEL)
 def doctor(
-    services: "Services",
+    services: Services,
     folder: Annotated[str | None, Argument(help="A checkpoint, or the folder that a trainer saves to.")] = None,
     bank: options.OptionalBank = None,
 ) -> Output:

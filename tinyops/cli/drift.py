@@ -16,7 +16,7 @@ _TOLERANCE = {"drift_tolerance": Annotated[float | None, Option(help="The error 
 
 @command(options.SERIES, _TOLERANCE)
 def drift(
-    services: "Services",
+    services: Services,
     bank: options.Bank,
     run_id: Annotated[list[str] | None, Option(help="A run to check. Default: all that used the bank.")] = None,
 ) -> Output:

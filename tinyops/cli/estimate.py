@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 @command()
 def estimate(
-    services: "Services",
+    services: Services,
     answers: Annotated[list[Path], Argument(help="Tables, logs of lm-eval, Inspect or HELM, or folders of logs.")],
     bank: options.Bank,
     metric: Annotated[list[str] | None, Option(help="Which metric or filter of a log, or column of a table.")] = None,

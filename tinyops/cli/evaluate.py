@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 @command(options.MODEL, options.AUDIT, options.SERIES)
 def evaluate(
-    services: "Services",
+    services: Services,
     checkpoints: Annotated[list[str], Argument(help="Folders, hub names, URLs, or runs:/ and models:/ URIs.")],
     bank: options.OptionalBank = None,
     run_id: options.RunId = None,

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 @command()
 def export(
-    services: "Services",
+    services: Services,
     bank: Annotated[str, Argument(help="A folder, built-in name, NAME@ALIAS or NAME/VERSION.")],
     out: Annotated[Path, Option(help="The folder for the tasks.")] = Path("lm_eval_tasks"),
     items: options.Items = None,

@@ -16,7 +16,7 @@ STATUSES = {"pass": 0, "fail": 3, "inconclusive": 4}
 
 @command(options.MODEL)
 def gate(
-    services: "Services",
+    services: Services,
     model: Annotated[str, Argument(help="The candidate, as models:/NAME/VERSION.")],
     bank: options.OptionalBank = None,
     policy: Annotated[Path | None, Option(help="A YAML file. Default: the mean may drop by under 1 point.")] = None,
@@ -42,7 +42,7 @@ def gate(
     return Output(gating.to_dict() | {"promoted": promoted}, shown, STATUSES[gating.verdict.outcome])
 
 
-def gating_parts(gating: "Gating") -> list[Any]:
+def gating_parts(gating: Gating) -> list[Any]:
     from tinyops.reports.gate_summary import HEADERS, check_row
 
     verdict = gating.verdict

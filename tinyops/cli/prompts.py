@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 @command(options.MODEL)
 def prompts(
-    services: "Services",
+    services: Services,
     templates: Annotated[Path, Option(help="A YAML list of templates, each a name and changes to the protocol.")],
     checkpoints: Annotated[list[str] | None, Argument(help="As for `tinyops eval`.")] = None,
     bank: options.OptionalBank = None,
@@ -41,7 +41,7 @@ def prompts(
     return Output([one.to_dict() for one in done], [part for one in done for part in comparison_parts(one)])
 
 
-def comparison_parts(comparison: "Comparison") -> list[Any]:
+def comparison_parts(comparison: Comparison) -> list[Any]:
     from tinyops.results import FLAGS
 
     rows = [
@@ -64,7 +64,7 @@ def comparison_parts(comparison: "Comparison") -> list[Any]:
     ]
 
 
-def _previewed(template: str, prompt: "Prompt") -> dict[str, Any]:
+def _previewed(template: str, prompt: Prompt) -> dict[str, Any]:
     question = prompt.question
     return {
         "template": template,

@@ -13,7 +13,7 @@ _BUDGET = {"refit_items": Annotated[int | None, Option(help="The most items to a
 
 @command(options.MODEL, options.SERIES, _BUDGET)
 def refit(
-    services: "Services",
+    services: Services,
     bank: options.Bank,
     responses: Annotated[
         list[str] | None, Argument(help="New models' answers, as for `bank fit`. Default: ask checkpoints.")

@@ -14,7 +14,7 @@ _SERIES = Annotated[str | None, Option(help="The first part of the new metrics' 
 
 @command({"series": _SERIES})
 def regrade(
-    services: "Services",
+    services: Services,
     run_id: Annotated[str, Argument(help="The MLflow run that holds the outputs.")],
     protocol: options.Protocol = None,
     scenario: Annotated[str | None, Option(help="The scenario that --protocol is for. Default: all.")] = None,

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 @command(options.SERIES)
 def report(
-    services: "Services",
+    services: Services,
     run_id: Annotated[str | None, Argument(help="The MLflow run that holds the scores.")] = None,
     bank: options.OptionalBank = None,
     out: Annotated[Path | None, Option(help="The HTML file. Default: report-<run>.html or bank-<hash>.html.")] = None,

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from tinyops.workflows.evaluation import Evaluation
 
 
-def table(headers: Sequence[str], rows: Iterable[Sequence[Any]], title: str | None = None) -> "Table":
+def table(headers: Sequence[str], rows: Iterable[Sequence[Any]], title: str | None = None) -> Table:
     """Every cell is plain text. A column without any is left out."""
     from rich import box
     from rich.table import Table
@@ -32,11 +32,11 @@ def points(share: float | None) -> str | None:
     return None if share is None else f"{100 * share:.1f}"
 
 
-def with_interval(found: "Estimate") -> str:
+def with_interval(found: Estimate) -> str:
     return f"{points(found.score)} ({points(found.low)} to {points(found.high)})"
 
 
-def flag_notes(results: Iterable["Result"]) -> list[str]:
+def flag_notes(results: Iterable[Result]) -> list[str]:
     """What each of the flags in the results means."""
     from tinyops.results import FLAGS
 
@@ -44,10 +44,10 @@ def flag_notes(results: Iterable["Result"]) -> list[str]:
     return [f"{flag}: {meaning}" for flag, meaning in FLAGS.items() if flag in raised]
 
 
-def evaluation_table(evaluation: "Evaluation") -> "Table":
+def evaluation_table(evaluation: Evaluation) -> Table:
     from tinyops.workflows.evaluation import with_mean
 
-    def row(name: str, found: "Estimate") -> list[Any]:
+    def row(name: str, found: Estimate) -> list[Any]:
         measured, samples = evaluation.diagnostics.get(name, {}), evaluation.samples.get(name)
         log_probability = measured.get("right_log_probability")
         return [
@@ -77,11 +77,11 @@ def evaluation_table(evaluation: "Evaluation") -> "Table":
     return table(headers, [row(*pair) for pair in with_mean(evaluation).items()])
 
 
-def steps_table(evaluations: Sequence["Evaluation"]) -> "Table":
+def steps_table(evaluations: Sequence[Evaluation]) -> Table:
     """A row for each checkpoint of one run."""
     from tinyops.workflows.evaluation import with_mean
 
-    def cell(evaluation: "Evaluation", name: str) -> str:
+    def cell(evaluation: Evaluation, name: str) -> str:
         truth = f", true {points(with_mean(evaluation.full)[name].score)}" if evaluation.full else ""
         return with_interval(with_mean(evaluation)[name]) + truth
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 @command(options.MODEL, options.AUDIT, options.SERIES)
 def watch(
-    services: "Services",
+    services: Services,
     folder: Annotated[str, Argument(help="Where the trainer saves: a folder, or a URL such as s3://bucket/run.")],
     bank: options.OptionalBank = None,
     run_id: Annotated[str | None, Option(help="The MLflow run to log to. Default: one for this folder.")] = None,

@@ -27,7 +27,7 @@ class Actor:
         self._downloads = contextlib.ExitStack()
 
     @cached_property
-    def _answerer(self) -> "Answerer":
+    def _answerer(self) -> Answerer:
         # Imported here, as the process that starts workers needs none of it.
         import torch
 

@@ -1,7 +1,7 @@
 """Running work outside this process, on the cluster that it has joined."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import ray
 from ray.exceptions import RayError, RayTaskError
@@ -10,8 +10,6 @@ from tinyops.cluster.runtime import is_private
 from tinyops.errors import ClusterError, TinyopsError, first_line
 from tinyops.privacy import NO_TELEMETRY
 from tinyops.settings import Settings
-
-Value = TypeVar("Value")
 
 
 def jobs_address(settings: Settings) -> str | None:
@@ -22,7 +20,7 @@ def jobs_address(settings: Settings) -> str | None:
     return f"http://{dashboard}" if dashboard else None
 
 
-def run_as_task(work: Callable[..., Value], *arguments: Any) -> Value:
+def run_as_task[Value](work: Callable[..., Value], *arguments: Any) -> Value:
     """It reserves nothing, so workers that fill the cluster cannot keep it waiting."""
     task = ray.remote(num_cpus=0, max_calls=1, max_retries=0, runtime_env={"env_vars": NO_TELEMETRY})(work)
     try:

@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from time import monotonic
-from typing import Any, TypeVar
+from typing import Any
 
 import ray
 from ray.exceptions import ObjectLostError, OutOfMemoryError, RayActorError, RayError, RayTaskError
@@ -28,7 +28,6 @@ SWAP_TOLERANCE = 1e-3
 # OpenMP's default of long busy waits makes a model ten times slower beside any other work.
 _ENVIRONMENT = NO_TELEMETRY | {"GOMP_SPINCOUNT": "3000", "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
 _RemoteActor = ray.remote(Actor)
-Value = TypeVar("Value")
 
 
 class Worker:
@@ -112,7 +111,7 @@ class Worker:
             # On another node, or if this process is killed, the next worker there removes it.
             shutil.rmtree(self._scratch, ignore_errors=True)
 
-    def _persist(self, source: Source | None, work: Callable[[], Value], attempts: int = ATTEMPTS) -> Value:
+    def _persist[Value](self, source: Source | None, work: Callable[[], Value], attempts: int = ATTEMPTS) -> Value:
         subject = source.name if source else "starting"
         try:
             self.start()

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 from tinyops.checkpoints.checkpoint import Checkpoint
 from tinyops.endpoint import Endpoint
@@ -12,8 +12,6 @@ from tinyops.errors import EndpointError, EngineError, InputError
 from tinyops.settings import Settings
 
 KEY_VARIABLE = "TINYOPS_SERVED_KEY"
-Request = TypeVar("Request")
-Reply = TypeVar("Reply")
 
 
 class ServedEngine:
@@ -40,7 +38,7 @@ class ServedEngine:
     def generate(self, requests: Sequence[WriteRequest]) -> list[Written]:
         return self._each(self._write, requests)
 
-    def _each(self, send: Callable[[Request], Reply], requests: Sequence[Request]) -> list[Reply]:
+    def _each[Request, Reply](self, send: Callable[[Request], Reply], requests: Sequence[Request]) -> list[Reply]:
         with ThreadPoolExecutor(self._concurrency) as threads:
             return list(threads.map(send, requests))
 

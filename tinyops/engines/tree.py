@@ -84,7 +84,7 @@ class Memory:
         self._positions = np.empty(0, dtype=int)
         self._prefix = 0
 
-    def branch(self) -> "Memory":
+    def branch(self) -> Memory:
         """A memory whose prefix is all of this one. Tensors are shared, as no step changes one in place."""
         branch = copy.copy(self)
         branch._cache = copy.copy(self._cache)

@@ -91,7 +91,7 @@ class Scorer:
                 self._holding.folder,
             )
 
-    def __enter__(self) -> "Scorer":
+    def __enter__(self) -> Scorer:
         return self
 
     def __exit__(self, fault: object, *_: object) -> None:

@@ -154,7 +154,7 @@ def _standings(names: list[str], draws: np.ndarray, asked: list[int]) -> Race:
         chances_of_best(draws).tolist(),
         asked,
     )
-    standings = sorted(map(Standing, *columns), key=lambda one: -one.score)
+    standings = sorted(map(Standing, *columns, strict=True), key=lambda one: -one.score)
     first, last = standings[0], standings[-1]
     gaps = draws[:, names.index(first.template)] - draws[:, names.index(last.template)]
     return Race(tuple(standings), first.score - last.score, *np.quantile(gaps, [0.025, 0.975]).tolist())

@@ -43,7 +43,7 @@ class Verdict:
         outcomes = {check.outcome for check in self.checks if check.rule.blocking}
         return "fail" if "fail" in outcomes else "inconclusive" if "inconclusive" in outcomes else "pass"
 
-    def doubting(self, reason: Callable[[Check], str]) -> "Verdict":
+    def doubting(self, reason: Callable[[Check], str]) -> Verdict:
         """The verdict with every check inconclusive for which there is a `reason`."""
         checks = (
             replace(check, outcome="inconclusive", note=note)

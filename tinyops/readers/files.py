@@ -1,19 +1,14 @@
 """Opening users' files, so that every failure is one line that names the file."""
 
 import json
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from zipfile import ZipFile
 
 from tinyops.errors import InputError, first_line
 from tinyops.readers.limits import check_limit
-
-if sys.version_info >= (3, 14):
-    from zipfile import ZipFile
-else:  # Inspect compresses its logs with Zstandard
-    from backports.zstd.zipfile import ZipFile
 
 ENCODING = "utf-8-sig"
 

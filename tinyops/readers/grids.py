@@ -84,7 +84,7 @@ def _frame(path: Path, rows: Iterator[Row], position: int) -> pd.DataFrame:
         if len(row) >= width:
             longer.append(number)
         row = row[:width] + [""] * (width - len(row))
-        cells.extend(map(shared.setdefault, row, row))
+        cells.extend(map(shared.setdefault, row, row, strict=True))
         numbers.append(number)
         check_limit(path, len(cells), "scores")
     grid = np.array(cells, dtype=object).reshape(len(numbers), width)

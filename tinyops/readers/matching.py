@@ -26,7 +26,7 @@ class Document:
     subject: str
 
     @classmethod
-    def of(cls, position: object, fields: dict[str, Any]) -> "Document":
+    def of(cls, position: object, fields: dict[str, Any]) -> Document:
         # Tools number their documents, so only an id with more than digits in it can be trusted to be one.
         ids = (value for name in _ID_FIELDS if isinstance(value := fields.get(name), str) and not value.isdigit())
         return cls(

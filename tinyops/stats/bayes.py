@@ -75,7 +75,7 @@ def rank_with_ties(posteriors: Sequence[Posterior], confidence: float = 0.95) ->
 def _numbers(values: ArrayLike, name: str) -> np.ndarray:
     try:
         return np.asarray(values, dtype=float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(f"The {name} must be numbers, in rows of equal length. Fill gaps with NaN.") from None
 
 

@@ -14,7 +14,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from mlflow.artifacts import download_artifacts
 from mlflow.entities import Metric, RunTag
@@ -27,7 +27,6 @@ from tinyops.tracking.record import ANSWERS, RECORD, Record, read_answers, read_
 from tinyops.tracking.store import Store, despite_rivals
 
 _METRICS_PER_CALL = 900
-Content = TypeVar("Content")
 
 
 @dataclass(frozen=True, order=True)
@@ -164,7 +163,7 @@ class RunLog:
         matches = (re.fullmatch(rf"{re.escape(self.series)}\.{kind}\.(\d+)\.(\d+)", key) for key in parameters)
         return sorted(Claim(int(m[1]), int(m[2]), **json.loads(parameters[m[0]])) for m in matches if m)
 
-    def _download(self, path: str, read: Callable[[Path], Content]) -> Content:
+    def _download[Content](self, path: str, read: Callable[[Path], Content]) -> Content:
         with tempfile.TemporaryDirectory() as scratch, self.store.calling(f"give the artifact {path}"):
             uri = f"{self._artifact_root}/{path}"
             return read(Path(download_artifacts(uri, dst_path=scratch, tracking_uri=self.store.uri)))

@@ -5,7 +5,6 @@ import socket
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
 from urllib.parse import urlsplit
 
 import mlflow
@@ -23,7 +22,6 @@ from tinyops.settings import SUBMITTER_VARIABLE, Settings, absolute_store, is_lo
 _SQLITE = "sqlite:///"
 _QUIET = {"MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false", "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true"}
 _SIGNS_OF_A_RIVAL = ("IntegrityError", "UniqueViolation", "Giving up after", "Failed to set tags")
-Value = TypeVar("Value")
 
 
 class Store:
@@ -149,7 +147,7 @@ class Store:
             return mlflow.MlflowClient(self.uri)
 
 
-def despite_rivals(write: Callable[[], Value], attempts: int = 5) -> Value:
+def despite_rivals[Value](write: Callable[[], Value], attempts: int = 5) -> Value:
     """Two processes that add the same row at once collide in MLflow's database, and the loser must write again."""
     try:
         return write()

@@ -88,7 +88,7 @@ class BankChoice:
     chat: bool = False
     anchors: int | None = None
 
-    def open(self, services: Services, run_log: "RunLog | None" = None) -> AskableBank:
+    def open(self, services: Services, run_log: RunLog | None = None) -> AskableBank:
         """With a run, the bank is the one that the run began with, or this fails."""
         pinned = run_log.pinned_bank() if run_log else None
         bank, ref = self._from_items() if self.bank is None else self._from_bank(services, self.bank, pinned)

@@ -82,7 +82,7 @@ class Monitor:
                 if mine:
                     endpoint.send("/" * url.endswith("/"), body)
                     self._announced.add(episode.key)
-        except (EndpointError, UnreachableError):  # a server's reply may repeat the secret address
+        except EndpointError, UnreachableError:  # a server's reply may repeat the secret address
             log.warning("The webhook at %s did not take the alert. Check webhook_url.", endpoint.host)
 
 

@@ -55,7 +55,7 @@ def report_bank(services: Services, ref: BankRef, out: Path | None = None) -> di
     return {"path": _write(out or Path(f"bank-{bank.digest[:8]}.html"), bank_page(bank, fixed_ref)), "bank": fixed_ref}
 
 
-def _scored(run_log: "RunLog") -> list[Scored]:
+def _scored(run_log: RunLog) -> list[Scored]:
     """A full evaluation counts only while its weights are still the step's."""
     claims = run_log.current_claims()
     weights = {(claim.step, claim.fingerprint) for claim in claims.values()}

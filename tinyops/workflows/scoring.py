@@ -53,7 +53,7 @@ class Scoring:
             raise InputError("--samples needs a protocol that samples. Set `temperature` above 0 in its scoring.")
 
     @classmethod
-    def beside(cls, services: Services, askable: AskableBank, run_id: str, source: str) -> "Scoring":
+    def beside(cls, services: Services, askable: AskableBank, run_id: str, source: str) -> Scoring:
         """For metrics apart from the series `source`. Unless the user has named them, they are named after the bank."""
         series = services.settings.series
         series = f"{source[:54]}-{askable.bank.digest[:6]}" if series in (source, "tinyops") else series

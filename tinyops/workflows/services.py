@@ -18,24 +18,24 @@ class Services(AbstractContextManager["Services"]):
         self.settings = settings
 
     @cached_property
-    def store(self) -> "Store":
+    def store(self) -> Store:
         from tinyops.tracking.store import Store
 
         return Store(self.settings)
 
     @cached_property
-    def outbox(self) -> "Outbox":
+    def outbox(self) -> Outbox:
         from tinyops.tracking.outbox import Outbox
 
         return Outbox(self.store, self.settings)
 
     @cached_property
-    def pool(self) -> "Pool":
+    def pool(self) -> Pool:
         from tinyops.cluster.pool import Pool
 
         return Pool(self.settings)
 
-    def run_log(self, run_id: str) -> "RunLog":
+    def run_log(self, run_id: str) -> RunLog:
         from tinyops.tracking.run_log import RunLog
 
         return RunLog(self.store, run_id, self.settings.series)

@@ -46,7 +46,7 @@ def _run_ids(services: Services, ref: str) -> Iterator[str]:
     yield from [name.strip("/")] if kind == "runs" else services.store.run_ids(name)
 
 
-def labels_of(record: "Record") -> dict[str, Any]:
+def labels_of(record: Record) -> dict[str, Any]:
     return {
         "model": f"{record.origin.checkpoint.rstrip('/').rpartition('/')[2]} {record.origin.fingerprint[:8]}",
         "date": datetime.fromtimestamp(record.time / 1000, UTC).date().isoformat(),
