@@ -34,7 +34,7 @@ def time_tinyops(table: pd.DataFrame, items: pd.DataFrame) -> None:
     start = perf_counter()
     import_module("tinyops.stats.calibration")
     imported = perf_counter()
-    bank = fit_bank(table, items)
+    bank = fit_bank(table, items, weighting="subscenario")
     print(f"fit_bank: {perf_counter() - imported:.1f} s, after {imported - start:.1f} s to import torch and Pyro")
     print(f"peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.2f} GB")
     rows, start = table[list(bank.column_of)].to_numpy(float)[:20], perf_counter()

@@ -40,4 +40,4 @@ def true_scores(row):
 
 @cache
 def fitted(method="staged"):
-    return fit_bank(responses(), ITEMS, ANCHORS, method)
+    return fit_bank(responses(), ITEMS, ANCHORS, method, weighting="subscenario")

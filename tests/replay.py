@@ -18,7 +18,7 @@ def item_table(**scenarios):
 
 
 def plain_bank(anchors=100, **scenarios):
-    return bank_without_reference(item_table(**scenarios), anchors)
+    return bank_without_reference(item_table(**scenarios), anchors, weighting="subscenario")
 
 
 class Row:

@@ -8,6 +8,7 @@ import pytest
 
 from tests.models import save_tiny
 from tinyops.settings import Settings
+from tinyops.workflows.services import Services
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -15,6 +16,10 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+def commands(page):
+    return [*blocks(page, "(?:ba)?sh"), *re.findall(r"^    tinyops .*\n", page.read_text(), re.MULTILINE)]
 
 
 def test_from_a_spreadsheet_to_cheap_scores(cli, warm_pool, tmp_path, monkeypatch):
@@ -38,12 +43,43 @@ def test_from_a_spreadsheet_to_cheap_scores(cli, warm_pool, tmp_path, monkeypatc
     assert re.findall(r"^ +(\d) ", said[3], re.MULTILINE) == list("12345")
 
 
+class Parsed(Exception):
+    """A command has read its options and settings, and is about to work."""
+
+
+@pytest.fixture
+def parses(cli, monkeypatch):
+    """Say whether a line's options, settings and example files are all valid, without doing its work."""
+
+    def stop(*_):
+        raise Parsed
+
+    def parses(line):
+        words = shlex.split(re.split(r" [|>] ", line)[0], comments=True)[1:]
+        try:
+            cli(*words)
+        except Parsed:
+            return all(Path(word).exists() for word in words if word.startswith("conf/"))
+        return False
+
+    monkeypatch.chdir(ROOT)
+    monkeypatch.setattr(Services, "__enter__", stop)
+    monkeypatch.setattr("tinyops.cli.job.run_as_job", stop)
+    return parses
+
+
+@pytest.mark.parametrize(
+    "mistake", ["--engine tgi", "--samples many", "--weighting all", "--items conf/none.csv", "--x"]
+)
+def test_a_bad_value_does_not_parse(parses, mistake):
+    assert parses("tinyops eval out --bank starter")
+    assert not parses(f"tinyops eval out --bank starter {mistake}")
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_commands_parse_and_links_lead_somewhere(cli, page):
-    for line in "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines():
-        if line.startswith("tinyops "):
-            outcome = cli(*shlex.split(re.split(r" [|>] ", line)[0], comments=True)[1:], "--help")
-            assert outcome.exit_code == 0, line
+def test_commands_parse_and_links_lead_somewhere(parses, page):
+    for line in re.findall(r"^ *(tinyops [a-z]+ .*)", "".join(commands(page)).replace("\\\n", " "), re.MULTILINE):
+        assert parses(line), line
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         linked = page.parent / target if target else page
         assert linked.exists(), target

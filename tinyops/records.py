@@ -2,8 +2,12 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
+Method = Literal["staged", "adaptive", "paper", "random", "correctness"]
+"""How a bank picks its items."""
+Weighting = Literal["item", "subscenario"]
+"""What counts equally in a scenario's score."""
 Ask = Callable[[Sequence[str]], Sequence[float]]
 """The seam between statistics and models: item ids in, their scores in [0, 1] out (NaN where there is none)."""
 

@@ -1,6 +1,6 @@
 """What a measurement found."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -16,6 +16,12 @@ FLAGS = {
     "missing_answers": "Some of the items asked got no answer. They are left out, and the interval is wider for it.",
     "missing_scenarios": "Some of the bank's scenarios have no answers, so this is the mean of the others only.",
 }
+
+
+def weighting_notes(scenarios: Iterable[str]) -> list[str]:
+    """Return the sentence that goes with the scores of scenarios that are weighted by subscenario, if there are any."""
+    names = ", ".join(dict.fromkeys(scenarios))
+    return [f"In {names}, each subscenario counts equally, whatever its number of items."] if names else []
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,6 +80,11 @@ class Result(Mapping[str, Estimate]):
 
     def __len__(self) -> int:
         return len(self.scenarios)
+
+    @property
+    def weighted_by_subscenario(self) -> list[str]:
+        """The scenarios whose score is not the plain mean of their items."""
+        return [name for name, found in self.items() if found.weighting == "subscenario"]
 
     def to_dict(self) -> dict[str, Any]:
         return {

@@ -13,6 +13,7 @@ from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDic
 
 from tinyops.config import Address, read_yaml, validating
 from tinyops.errors import InputError
+from tinyops.records import Weighting
 
 EngineName = Literal["auto", "transformers", "vllm", "served"]
 Dtype = Literal["auto", "float32", "bfloat16", "float16"]
@@ -64,6 +65,7 @@ class Settings(BaseSettings):
     settle_seconds: NonNegativeFloat = 1
     held_gb: NonNegativeFloat = 200
 
+    weighting: Weighting | None = None
     audit: NonNegativeInt = 25
     seed: NonNegativeInt = 0
 

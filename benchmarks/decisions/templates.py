@@ -21,7 +21,7 @@ def own_grids() -> Iterator[Grid]:
     table, (scores, items) = pd.read_parquet(HERE / "grid.parquet"), read_matrix("arc")
     items = items[items.item_id.isin(table.item_id)]
     reference = scores.loc[~scores.index.str.contains("SmolLM"), items.item_id]
-    bank = tinyops.fit_bank(reference.reset_index(), items)
+    bank = tinyops.fit_bank(reference.reset_index(), items, weighting="subscenario")
     for _, own in table.groupby("model"):
         yield bank, own.pivot(index="template", columns="item_id", values="right")[items.item_id].to_numpy(float)
 
@@ -32,7 +32,9 @@ def prompt_variants() -> Iterator[Grid]:
     models = scores.index.str.split("|").str[0]
     folds = pd.factorize(models.str.extract("^([A-Za-z]+)", expand=False))[0] % FOLDS
     for (_, part), fold in product(items.groupby("scenario"), range(FOLDS)):
-        bank = tinyops.fit_bank(scores.loc[folds != fold, part.item_id].dropna(how="all").reset_index(), part)
+        bank = tinyops.fit_bank(
+            scores.loc[folds != fold, part.item_id].dropna(how="all").reset_index(), part, weighting="subscenario"
+        )
         for model in models[folds == fold].unique():
             if len(grid := scores.loc[models == model, part.item_id].dropna()) > 1:
                 yield bank, grid.to_numpy()

@@ -39,7 +39,7 @@ class Matrix:
         return self.table[self.items.item_id].to_numpy()
 
     def fit(self, rows: Sequence[int], **options: object) -> Bank:
-        return tinyops.fit_bank(self.table.iloc[rows], self.items, **options)
+        return tinyops.fit_bank(self.table.iloc[rows], self.items, **options, weighting="subscenario")
 
     def folds(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Reference rows and held-out rows, by run or else by publisher."""

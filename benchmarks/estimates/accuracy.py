@@ -83,7 +83,10 @@ def small(size: int) -> pd.DataFrame:
         for split in ("publisher", "date", "frontier"):
             known, tested = map(rng.permutation, next(yardstick.splits(split, table, overall)))
             staged, paper = (
-                judge(fit_bank(table.iloc[known[:size]], items, method=method), table.iloc[tested[:60]])
+                judge(
+                    fit_bank(table.iloc[known[:size]], items, method=method, weighting="subscenario"),
+                    table.iloc[tested[:60]],
+                )
                 for method in ("staged", "paper")
             )
             found.append({"matrix": name, "split": split, **staged, "paper": paper["error"]})
@@ -99,7 +102,12 @@ def specialists() -> pd.DataFrame:
     truth = table[items.item_id] @ yardstick.item_weights(items)
     held = ((truth - truth.mean()) / truth.std()).std(axis=1).nlargest(40).index
     methods = ("staged", "paper")
-    return pd.DataFrame({m: judge(fit_bank(table.drop(held), items, method=m), table.loc[held]) for m in methods}).T
+    return pd.DataFrame(
+        {
+            m: judge(fit_bank(table.drop(held), items, method=m, weighting="subscenario"), table.loc[held])
+            for m in methods
+        }
+    ).T
 
 
 def adaptive() -> pd.DataFrame:
@@ -110,7 +118,7 @@ def adaptive() -> pd.DataFrame:
     for name in ("arc", "gsm8k"):
         table, items = yardstick.load(MATRICES / name)
         known, tested = (table.iloc[rows] for rows in next(yardstick.splits("publisher", table, None)))
-        fitted = fit_bank(known, items)
+        fitted = fit_bank(known, items, weighting="subscenario")
         for count in (20, 40, 60, 100):
             bank = with_anchors(fitted, count, None, None)
             fits = {scenario: fit.model_copy(update={"method": "adaptive"}) for scenario, fit in bank.fits.items()}
@@ -135,7 +143,7 @@ def unseen() -> pd.DataFrame:
         held = base.isin(base.drop_duplicates().sample(min(100, base.nunique() // 3), random_state=0))
         items = items[table.loc[~held, items.item_id].notna().any().to_numpy()]
         table = table[["model", *items.item_id]]
-        bank = fit_bank(table[~held], items[["item_id", "scenario", "subscenario"]])
+        bank = fit_bank(table[~held], items[["item_id", "scenario", "subscenario"]], weighting="subscenario")
         tested = table[held & (table.isna().mean(axis=1) < 0.02)]
         trusted = np.mean([fit.beats_random for fit in bank.fits.values()])
         found[name] = {"known": len(bank.models), "tested": len(tested), "trusted": trusted, **judge(bank, tested)}
@@ -148,7 +156,7 @@ def curves() -> pd.DataFrame:
     items = pd.DataFrame([vars_of(item) for item in import_module("tinyops.workflows.demo.items").starter_items()])
     runs, errors = table.run.dropna().unique(), {replay: [], one_round: []}
     for fold in range(3):
-        bank = fit_bank(table[~table.run.isin(runs[fold::3])], items)
+        bank = fit_bank(table[~table.run.isin(runs[fold::3])], items, weighting="subscenario")
         for name in runs[fold::3]:
             rows = rows_of(bank, table[table.run == name].sort_values("step"))
             for run, missed in errors.items():

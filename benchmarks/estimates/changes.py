@@ -65,7 +65,7 @@ def in_one_round() -> pd.DataFrame:
     """Measure ARC models by the fixed anchors that another harness would ask, on the first publisher fold."""
     table, items = yardstick.load(MATRICES / "arc")
     known, tested = (table.iloc[rows] for rows in next(yardstick.splits("publisher", table, None)))
-    bank, originals, found = fit_bank(known, items), tested[items.item_id].to_numpy(), {}
+    bank, originals, found = fit_bank(known, items, weighting="subscenario"), tested[items.item_id].to_numpy(), {}
     before = np.array([one_round(bank, row).mean.score for row in originals])
     for name, change in change_yardstick.alterations(items, known[items.item_id].mean().to_numpy(), rng).items():
         rows = np.array([change(row) for row in originals], float)
@@ -99,7 +99,7 @@ def flags() -> pd.DataFrame:
     for name in (*yardstick.DEFAULT_MATRICES, *UNTUNED_MATRICES):
         table, items = yardstick.load(MATRICES / name)
         known, tested = (table.iloc[rows] for rows in next(yardstick.splits("publisher", table, None)))
-        bank, originals = fit_bank(known, items), tested[items.item_id].to_numpy()[:100]
+        bank, originals = fit_bank(known, items, weighting="subscenario"), tested[items.item_id].to_numpy()[:100]
         changes = change_yardstick.alterations(items, known[items.item_id].mean().to_numpy(), rng)
         for change, apply in (changes | {"shuffled": rng.permutation}).items():
             raised = [one.flags for row in originals for one in replay(bank, apply(row)).values()]

@@ -100,4 +100,4 @@ def collect() -> None:
 if __name__ == "__main__":
     collect()
     items = [{"item_id": i.item_id, "scenario": i.scenario, "subscenario": i.subscenario, **i.fields} for i in ITEMS]
-    tinyops.fit_bank(RESPONSES, pd.DataFrame(items), protocol=PROTOCOLS).save(BANK)
+    tinyops.fit_bank(RESPONSES, pd.DataFrame(items), protocol=PROTOCOLS, weighting="subscenario").save(BANK)

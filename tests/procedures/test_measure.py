@@ -6,10 +6,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tests.populations import ANCHORS, answers, chances, fitted, true_scores
+from tests.populations import ANCHORS, ITEMS, answers, chances, fitted, true_scores
 from tests.replay import Row, plain_bank
 from tinyops.errors import EngineError, InputError
 from tinyops.procedures.assemble import with_anchors
+from tinyops.procedures.fit import bank_without_reference
 from tinyops.procedures.measure import estimate, measure
 from tinyops.procedures.predict import expected_scores
 from tinyops.protocols.catalog import load_protocol
@@ -106,6 +107,21 @@ def test_a_width_stops_the_asking():
     assert len(loose.audit) == 4
     with pytest.raises(InputError, match="one round"):
         measure(fitted("paper"), Row(bank, MODEL), width=0.1)
+
+
+@pytest.mark.parametrize("kind", ["staged", "random", "no reference models", "another protocol"])
+def test_a_width_is_reached_even_beyond_the_anchors(kind):
+    banks = {"no reference models": bank_without_reference(ITEMS, ANCHORS, weighting="subscenario")}
+    banks["another protocol"] = replace(fitted(), other_protocol=fitted().scenarios)
+    bank, covered = banks.get(kind) or fitted(kind), []
+    for seed, row in enumerate(answers(np.linspace(-1, 1, 15), 3)):
+        result = measure(bank, Row(bank, row), audit=5, seed=seed, width=0.1)
+        for scenario, true in true_scores(row).items():
+            found = result[scenario]
+            assert 0.06 < found.high - found.low <= 0.1
+            assert ANCHORS + 5 < found.asked < len(bank.columns[scenario])
+            covered.append(found.low <= true <= found.high)
+    assert np.mean(covered) >= 0.85
 
 
 def test_a_gain_in_one_scenario_shows_in_it_alone():

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -84,3 +86,19 @@ def test_a_chain_of_ties_does_not_join_its_ends():
     draws = np.random.default_rng(0).normal([3, 1.5, 0], size=(4000, 3))
     assert ranks(draws).tolist() == [1, 1, 2]
     assert chances_of_best(draws[:, :2]) == pytest.approx([0.856, 0.144], abs=0.02)  # Φ(1.5 / √2)
+
+
+@pytest.mark.parametrize(
+    ("chances", "finding"),
+    [
+        ((0.8, 0.5, 0.2), r"a is best, and the last, c, is \d+\.\d points behind \(.*\)\."),
+        ((0.8, 0.8, 0.2), r"It is a tie between [ab], [ab], and the last, c, is \d+\.\d points behind \(.*\)\."),
+        ((0.5, 0.5, 0.5), r"It is a tie: none of the 3 templates is clearly better than another\."),
+    ],
+)
+def test_the_finding_agrees_with_the_table(chances, finding):
+    bank, luck = plain_bank(quiz=500), np.random.default_rng(0).random(500)
+    found = race(bank, {name: Row(bank, 1.0 * (luck < chance)) for name, chance in zip("abc", chances, strict=True)})
+    assert re.fullmatch(finding, found.finding)
+    assert found.spread == found.standings[0].score - found.standings[-1].score
+    assert found.spread_low <= found.spread <= found.spread_high

@@ -1,6 +1,7 @@
 """Real models in a real registry. The items ask for the first choice's colour, which a model is trained to favour."""
 
 import json
+import shutil
 import uuid
 from dataclasses import replace
 
@@ -11,7 +12,9 @@ import yaml
 
 import tinyops
 from tests.banks import PROTOCOLS
+from tests.checkpoints.saves import edit_json
 from tests.models import tiny_model, tiny_tokenizer
+from tinyops.answering.grading import Grading
 from tinyops.errors import InputError, TrackingError
 from tinyops.procedures.fit import bank_without_reference
 from tinyops.tracking.gates import Candidacy
@@ -134,6 +137,41 @@ def test_outputs_that_hit_the_token_limit_settle_nothing(services, registry, tin
     sums, colours = gating.verdict.checks
     assert (sums.outcome, colours.outcome, registry.champion) == ("inconclusive", "pass", 0)
     assert "token limit" in sums.note
+
+
+def test_a_policy_may_make_the_token_limit_part_of_the_measure(cli, registry, tiny_bank, tmp_path):
+    (policy := tmp_path / "policy.yaml").write_text("{rules: [{scenario: sums, floor: 0}], accepted_flags: [cut_off]}")
+    ran = cli("gate", registry.add("damaged"), "--bank", tiny_bank, "--policy", policy, "--promote")
+    assert (ran.exit_code, registry.champion) == (0, 1)
+    assert "Accepted by the policy: 100% of the candidate's outputs on sums hit the token limit" in ran.stdout
+    assert "Mean output in tokens: candidate 3 on sums" in ran.stdout
+
+
+def test_a_champion_whose_prompts_were_truncated_settles_nothing(services, registry, weights):
+    short = shutil.copytree(weights / "champion", weights / uuid.uuid4().hex)
+    edit_json(short / "config.json", max_position_embeddings=8)
+    registry.add(short.name, alias="champion")
+    gating = gate(services, registry.add("better"), BankChoice(BANK), promote=True)
+    assert (gating.verdict.outcome, registry.champion) == ("inconclusive", 1)
+    assert "100% of the champion's prompts on colours lost their start" in gating.verdict.checks[0].note
+
+
+def test_a_quick_pass_still_notices_a_tenth_of_cut_off_outputs(services, registry, monkeypatch):
+    items = pd.DataFrame({"item_id": str(n), "scenario": "sums", "question": n, "answer": "1"} for n in range(100))
+    bank, asked = bank_without_reference(items, protocol=PROTOCOLS["sums"]), []
+
+    def grade(_, prompts, answers):
+        """Call every answer right, and a tenth of them cut off, though none of the first that are asked."""
+        asked.extend(answer.item_id for answer in answers)
+        return [replace(one, score=1.0, cut_off=asked.index(one.item_id) >= 90) for one in answers]
+
+    monkeypatch.setattr(Grading, "grade", grade)
+    gating = gate(services, registry.add("better"), BankChoice(bank), FLOOR, promote=True)
+    assert (gating.verdict.asked <= 24, gating.verdict.outcome, registry.champion) == (True, "inconclusive", 0)
+    assert "10% of the candidate's outputs" in gating.verdict.checks[0].note
+    asked.clear()
+    gate(services, registry.add("better"), BankChoice(bank), FLOOR | {"budget": 30})
+    assert len(asked) == 30
 
 
 def test_an_alias_that_moved_meanwhile_is_left(services, registry):

@@ -1,4 +1,5 @@
 import json
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -36,6 +37,16 @@ def test_templates_are_ranked_and_logged_as_child_runs(cli, services, tiny_bank,
             assert len(answers) == standing["asked"] == 48
             assert logged[step] == standing["score"] == pytest.approx(answers.score.mean())
             assert answers.prompt.str.startswith(openings.get(name, "Which")).all()
+
+
+def test_templates_that_tie_have_no_winner_in_the_output_or_in_mlflow(cli, services, tiny_bank, tmp_path):
+    (templates := tmp_path / "templates.yaml").write_text("[{name: a}, {name: b}]")
+    options = "--bank", tiny_bank, "--templates", templates, "--scenario", "colours", "--per-template", 20
+    said = cli("prompts", save_tiny(tmp_path / "model"), *options).stdout
+    assert "It is a tie: none of the 2 templates is clearly better than another." in said
+    assert "points" not in said
+    tags = services.store.run(re.search(r"run (\w+)", said)[1]).data.tags
+    assert tags["tinyops.prompts.best.0"] in ("tie: a, b", "tie: b, a")
 
 
 def test_a_private_bank_logs_no_text_and_cut_off_outputs_are_flagged(services, tiny_bank, tmp_path):

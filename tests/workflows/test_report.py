@@ -12,10 +12,14 @@ from mlflow.entities import Metric
 import tinyops
 from tests.banks import ANCHORS, PROTOCOLS, tiny_items, tiny_responses
 from tests.browser import chromium, resize
+from tests.models import save_tiny
 from tinyops.procedures.fit import bank_without_reference
+from tinyops.procedures.policy import Rule
+from tinyops.procedures.verdict import Check, Verdict
 from tinyops.records import Answer, Origin
 from tinyops.results import Estimate, Result
 from tinyops.tracking.alerts import Episode, write_alert
+from tinyops.tracking.gates import Candidacy
 from tinyops.tracking.history import loss_history
 from tinyops.tracking.record import Record
 
@@ -91,7 +95,7 @@ def test_a_runs_page_tells_its_story(services, run_id, score, visit):
         "Best: step 30 60.0 (57.0 to 63.0) Ties with step 10.",
         "Latest: step 40 45.0 (42.0 to 48.0) +15.0 since step 0.",
         "Drift Alert Distrust the estimates of sums.",
-        "Gate Pass tuned version 10 against version 1",
+        "Gate Pass tuned version 10 against version 1. No verdict is known for step 30.",
     ]
     assert read("figure:has(svg) b") == ["Mean score", "Loss", "quiz", "sums"]
     assert "2 steps with no finite value" in read("figcaption")[1]
@@ -124,11 +128,76 @@ def test_the_page_is_logged_and_true_scores_of_current_weights_decide(services, 
         score(step, {1: 0.55, 2: 0.54, 3: 0.9}[step], {"a": 1.0}, "full")
     score(3, 0.1, {"a": 0.0}, weights="saved again")
     found = json.loads(cli("report", run_id, "--out", tmp_path / "new" / "run.html", "--json").stdout)
-    assert (found["best"]["step"], found["best"]["score"], found["tied"]) == (1, 0.55, [])
+    assert (found["best"]["step"], found["best"]["score"], found["tied"]) == (1, 0.5, [])
+    assert found["best"]["full"] == 0.55
     logged = Path(services.store.client.download_artifacts(run_id, found["artifact"], str(tmp_path)))
     assert logged.read_bytes() == Path(found["path"]).read_bytes()
     assert b"superseded" in logged.read_bytes()
     assert services.store.run(run_id).info.status == "RUNNING"
+
+
+def test_a_true_score_is_never_compared_with_an_estimate(run_id, score, visit):
+    for step in (4, 8, 12):
+        score(step, 0.34, {"a": 1.0})
+    score(12, 0.285, {"a": 1.0}, "full")
+    assert visit(run_id)(".tile")[:2] == [
+        "Best: step 12 34.0 (31.0 to 37.0) Ties with steps 4, 8. 28.5 on all items",
+        "Latest: step 12 34.0 (31.0 to 37.0) +0.0 since step 4. 28.5 on all items",
+    ]
+    score(4, 0.3, {"a": 1.0}, "full")
+    best, latest = visit(run_id)(".tile")[:2]
+    assert best == "Best: step 4 34.0 (31.0 to 37.0) Ties with step 8. 30.0 on all items"
+    assert re.search(r"[-−]1.5 since step 4, on all items", latest)
+    score(8, 0.31, {"a": 1.0}, "full")
+    assert visit(run_id)(".tile")[0] == "Best: step 8 31.0 (exact) No other ties with it."
+
+
+def test_a_tie_is_called_a_tie(run_id, score, cli, tmp_path):
+    for step, mean in enumerate((0.2, 0.5, 0.51)):
+        score(step, mean, {"a": 1.0})
+    assert "It is a tie between steps 1, 2," in cli("report", run_id, "--out", tmp_path / "page.html").stdout
+
+
+def test_the_gate_tile_is_about_the_best_checkpoint_and_versions_of_two_models_both_stand(
+    services, run_id, score, visit
+):
+    def gate(step, outcome):
+        services.store.client.create_registered_model(name := f"model-{step}-{run_id}")
+        services.store.client.create_model_version(name, "file:///weights", run_id)
+        candidacy = Candidacy(services.store, f"models:/{name}/1", "champion")
+        verdict = Verdict((Check(Rule(floor=0.5), outcome),), 16, (), (), 0.05, 0)
+        candidacy.record(candidacy.begin(str(step), 0, "").run_id, verdict, verdict.to_dict(), "")
+
+    for step, mean in ((1, 0.3), (2, 0.6), (3, 0.4)):
+        score(step, mean, {"a": 1.0})
+    gate(1, "pass")
+    read = visit(run_id)
+    assert re.fullmatch(r"Gate: step 1 Pass .* No verdict is known for step 2\.", read(".tile")[3])
+    assert read(".tile .good") == []
+    gate(2, "fail")
+    gate(3, "pass")
+    read = visit(run_id)
+    assert read(".tile")[3].startswith("Gate: step 2 Fail")
+    assert (read("#gates th"), read("#gates .badge")) == (["Step 1", "Step 2", "Step 3"], ["pass", "fail", "pass"])
+
+
+def test_no_alert_is_said_only_after_a_check(cli, run_id, tiny_bank, visit, tmp_path):
+    said = []
+    for steps in ([1], [2, 3]):
+        folders = [save_tiny(tmp_path / f"step-{step}", seed=step) for step in steps]
+        cli("eval", *folders, "--bank", tiny_bank, "--run-id", run_id, "--audit", 3)
+        said.append(visit(run_id)(".tile")[2])
+        cli("drift", "--bank", tiny_bank, "--run-id", run_id)
+        said.append(visit(run_id)(".tile")[2])
+    assert all(text.startswith("Drift Not checked") for text in said[:3])
+    assert said[3] == "Drift No alert Checked up to step 3."
+
+
+def test_a_loss_that_diverged_at_once_is_still_the_loss(services, run_id):
+    log_metric(services, run_id, "train/loss", [2.0, float("nan"), float("nan")])
+    log_metric(services, run_id, "kl_loss", [0.1, 0.2, 0.3])
+    name, _, values = loss_history(services.store, services.store.run(run_id))
+    assert (name, np.isnan(values).tolist()) == ("train/loss", [False, True, True])
 
 
 def test_a_runs_text_stays_text(services, run_id, score, visit, browser):
@@ -163,6 +232,8 @@ def test_the_policy_blocks_whatever_might_slip_through(run_id, score, visit, bro
         ({"train_loss_step": 2, "val_loss": 2, "loss_scale": 2}, "train_loss_step"),
         ({"train/CE loss": 2, "train/Z loss": 2}, "train/CE loss"),
         ({"train_loss": 1, "eval_loss": 2}, "eval_loss"),
+        ({"kl_loss": 2, "train/loss": 2}, "train/loss"),
+        ({"actor/kl_loss": 2, "actor/pg_loss": 2, "critic/vf_loss": 2}, "actor/pg_loss"),
         ({"gloss": 2}, None),
     ],
 )

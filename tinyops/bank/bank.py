@@ -11,13 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from tinyops.bank.fits import Fit, ReferenceModel, Weighting
+from tinyops.bank.fits import Fit, ReferenceModel
 from tinyops.protocols.protocol import Protocol
-from tinyops.records import Item
+from tinyops.records import Item, Weighting
 from tinyops.stats.anchors import AnchorSet
 from tinyops.stats.gp_irt import Irt
 from tinyops.stats.picking import one_round_items, opening_items
 from tinyops.stats.population import Population
+from tinyops.stats.population_fit import under_weights
 from tinyops.stats.prior import Scenario
 
 
@@ -78,6 +79,11 @@ class Bank:
         return {scenario: np.unique(names[part], return_inverse=True) for scenario, part in self.columns.items()}
 
     @cached_property
+    def weighted_by_subscenario(self) -> tuple[str, ...]:
+        """The scenarios in which subscenarios of unequal size count equally."""
+        return tuple(name for name, part in self.columns.items() if np.ptp(self.weights[part]) > 0)
+
+    @cached_property
     def retired(self) -> np.ndarray:
         """A mask of `about["retired"]`: items that count in the score, but are anchors only if too few others are."""
         listed = set(self.about.get("retired", ()))
@@ -115,7 +121,7 @@ class Bank:
         """The model of each scenario that has reference models."""
         return {
             scenario: Scenario(
-                Population(*(self.parameters[f"{scenario}/{f.name}"] for f in fields(Population))),
+                self._population(scenario),
                 self.weights[part],
                 self.subscenarios[scenario][1],
                 self.fits[scenario].caution,
@@ -127,9 +133,16 @@ class Bank:
             if f"{scenario}/scores" in self.parameters
         }
 
+    def _population(self, scenario: str) -> Population:
+        fitted = Population(*(self.parameters[f"{scenario}/{f.name}"] for f in fields(Population)))
+        is_reweighted = scenario in self.about.get("reweighted", ())
+        return under_weights(fitted, self.weights[self.columns[scenario]]) if is_reweighted else fitted
+
     def reference_scores(self, scenario: str) -> dict[str, float]:
         """The true score of each reference model that answered the scenario."""
-        rows, scores = (self.parameters.get(f"{scenario}/{name}", ()) for name in ("models", "scores"))
+        if scenario not in self.staged:
+            return {}
+        rows, scores = self.parameters[f"{scenario}/models"], self.staged[scenario].population.scores
         return {self.references[row].model: float(score) for row, score in zip(rows, scores, strict=True)}
 
     @property

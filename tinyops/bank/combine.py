@@ -36,7 +36,7 @@ def combine_banks(banks: Sequence[Bank]) -> Bank:
     about: dict[str, Any] = {"combines": [{"digest": bank.digest, **bank.about} for bank in banks]}
     if any(bank.private for bank in banks):
         about["private"] = True
-    for key in ("retired", "metric"):
+    for key in ("retired", "metric", "reweighted"):
         if joined := [entry for bank in banks for entry in bank.about.get(key) or ()]:
             about[key] = joined
     return Bank(

@@ -6,14 +6,12 @@ from typing import Literal
 from pydantic import PositiveInt
 
 from tinyops.config import Frozen
+from tinyops.records import Method, Weighting
 from tinyops.stats import survey
 from tinyops.stats.belief import Belief
 from tinyops.stats.constants import CAUTIONS, CHANGED_REACH, NORMAL_REACH, STAGED_REACH
 
 EARLIER_CHECKS = "The cross-validated errors are those of release 0.1's estimator, which were lower but hid changes."
-
-Method = Literal["staged", "adaptive", "paper", "random", "correctness"]
-Weighting = Literal["subscenario", "item"]
 
 
 class ReferenceModel(Frozen):

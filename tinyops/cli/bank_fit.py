@@ -6,12 +6,13 @@ from typer import Argument, Option
 from tinyops.cli import options
 from tinyops.cli.bank_reports import verdicts
 from tinyops.cli.command import Output, command
+from tinyops.records import Method
 
 if TYPE_CHECKING:
     from tinyops.workflows.services import Services
 
 
-@command()
+@command(options.WEIGHTING)
 def fit(
     services: Services,
     responses: Annotated[
@@ -25,8 +26,7 @@ def fit(
     out: Annotated[Path | None, Option(help="A folder to save the bank as.")] = None,
     name: Annotated[str | None, Option(help="Register the bank in MLflow as the current version of this name.")] = None,
     anchors: Annotated[int, Option(min=1, help="Items to ask per scenario.")] = 100,
-    method: Annotated[str | None, Option(help="staged (the default), paper, adaptive, random or correctness.")] = None,
-    weighting: Annotated[str, Option(help="What counts equally in a scenario: subscenario or item.")] = "subscenario",
+    method: Annotated[Method | None, Option(help="How items are picked. Default: staged.")] = None,
     metric: Annotated[list[str] | None, Option(help="Which metric or filter of a harness's log to read.")] = None,
     private: Annotated[bool, Option("--private", help="Keep the items' text out of runs and reports.")] = False,
     seed: int = 0,
@@ -41,11 +41,10 @@ def fit(
         "shots": shots,
         "method": method,
         "metric": metric,
+        "weighting": services.settings.weighting,
     }
     fitting = {key: value for key, value in given.items() if value is not None}
-    bank, refs = fit_and_keep(
-        services, responses, out, name, private, chat, anchors=anchors, seed=seed, weighting=weighting, **fitting
-    )
+    bank, refs = fit_and_keep(services, responses, out, name, private, chat, anchors=anchors, seed=seed, **fitting)
     summary = f"{len(bank.items)} items in {', '.join(bank.scenarios)}, fitted on {len(bank.models)} models."
     return Output(
         {"digest": bank.digest, "refs": refs}, [summary, *verdicts(bank), f"Use it with --bank {' or '.join(refs)}"]

@@ -14,8 +14,11 @@ Ref = Annotated[str, Argument(help="A folder, built-in name, NAME@ALIAS or NAME/
 
 
 def verdicts(bank: Bank) -> list[str]:
-    """A line per scenario on whether the bank beats random items."""
-    return [f"{scenario}: {_verdict(bank, scenario)}" for scenario in bank.scenarios]
+    """Say for each scenario whether the bank beats random items, and where subscenarios count equally."""
+    from tinyops.results import weighting_notes
+
+    lines = [f"{scenario}: {_verdict(bank, scenario)}" for scenario in bank.scenarios]
+    return lines + weighting_notes(bank.weighted_by_subscenario)
 
 
 def _verdict(bank: Bank, scenario: str) -> str:

@@ -5,7 +5,7 @@ from typer import Argument, Option
 
 from tinyops.cli import options
 from tinyops.cli.command import Output, command
-from tinyops.cli.tables import flag_notes, steps_table, table
+from tinyops.cli.tables import result_notes, steps_table, table
 
 if TYPE_CHECKING:
     from tinyops.workflows.services import Services
@@ -52,7 +52,7 @@ def promote(services: Services, version: Annotated[str, Argument(help="NAME/VERS
     return Output({"name": name, "current": number}, [f"{name}@current is now {name}/{number}. New runs will use it."])
 
 
-@command(options.SERIES)
+@command(options.SERIES, options.WEIGHTING)
 def rescore(
     services: Services,
     run_id: str,
@@ -68,7 +68,7 @@ def rescore(
     from tinyops.workflows.asking import BankChoice
 
     series, found = versions.rescore(services, run_id, BankChoice(bank, items, None, fewshot, shots, chat), from_series)
-    shown = [steps_table(found), *flag_notes(found), f"Logged as {series}/<scenario>/gp_irt."]
+    shown = [steps_table(found), *result_notes(found), f"Logged as {series}/<scenario>/gp_irt."]
     return Output({"series": series, "scored": [one.summary() for one in found]}, shown)
 
 

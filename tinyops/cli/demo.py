@@ -11,7 +11,7 @@ from typer import Option
 from tinyops.cli.command import Output, command
 from tinyops.cli.gate import gating_parts
 from tinyops.cli.prompts import comparison_parts
-from tinyops.cli.tables import flag_notes, steps_table
+from tinyops.cli.tables import result_notes, steps_table
 
 if TYPE_CHECKING:
     from tinyops.workflows.services import Services
@@ -48,7 +48,7 @@ def demo(
         "",
         *comparison_parts(comparison),
         steps_table(evaluations),
-        *flag_notes(evaluations),
+        *result_notes(evaluations),
         f"The report is {report}",
         f"To see the curves beside the loss in MLflow, run\n\n    {viewer}\n\nand open {page}",
     ]

@@ -5,13 +5,13 @@ from typer import Argument, Option
 
 from tinyops.cli import options
 from tinyops.cli.command import Output, command
-from tinyops.cli.tables import flag_notes, points, table, with_interval
+from tinyops.cli.tables import points, result_notes, table, with_interval
 
 if TYPE_CHECKING:
     from tinyops.workflows.services import Services
 
 
-@command()
+@command(options.WEIGHTING)
 def estimate(
     services: Services,
     answers: Annotated[list[Path], Argument(help="Tables, logs of lm-eval, Inspect or HELM, or folders of logs.")],
@@ -30,4 +30,4 @@ def estimate(
     ]
     shown = table(["Scenario", "Score (95% interval)", "Items", "Bayes@N", "Flags"], rows)
     data = result.to_dict() | {"samples": {name: one.to_dict() for name, one in samples.items()}}
-    return Output(data, [shown, *flag_notes([result])])
+    return Output(data, [shown, *result_notes([result])])

@@ -4,13 +4,13 @@ from typer import Argument, Option
 
 from tinyops.cli import options
 from tinyops.cli.command import Output, command
-from tinyops.cli.tables import evaluation_table, flag_notes
+from tinyops.cli.tables import evaluation_table, result_notes
 
 if TYPE_CHECKING:
     from tinyops.workflows.services import Services
 
 
-@command(options.MODEL, options.AUDIT, options.SERIES)
+@command(options.MODEL, options.AUDIT, options.SERIES, options.WEIGHTING)
 def evaluate(
     services: Services,
     checkpoints: Annotated[list[str], Argument(help="Folders, hub names, URLs, or runs:/ and models:/ URIs.")],
@@ -45,4 +45,4 @@ def evaluate(
         for one in done
         for part in (f"{one.origin.checkpoint}: step {one.step} of run {one.run_id}", evaluation_table(one))
     ]
-    return Output([one.summary() for one in done], shown + flag_notes(done), int(len(done) < len(checkpoints)))
+    return Output([one.summary() for one in done], shown + result_notes(done), int(len(done) < len(checkpoints)))

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from tinyops.workflows.services import Services
 
 
-@command()
+@command(options.WEIGHTING)
 def export(
     services: Services,
     bank: Annotated[str, Argument(help="A folder, built-in name, NAME@ALIAS or NAME/VERSION.")],
@@ -27,5 +27,7 @@ def export(
 
     askable = BankChoice(bank, items, fewshot=fewshot).open(services)
     written = export_anchors(askable, out)
-    steps = [f"  {step}" for step in (*written.commands, f"tinyops estimate answers --bank {quote(askable.ref)}")]
+    weighting = f" --weighting {askable.weighting}" if askable.weighting else ""
+    last = f"tinyops estimate answers --bank {quote(askable.ref)}{weighting}"
+    steps = [f"  {step}" for step in (*written.commands, last)]
     return Output(asdict(written), [f"Wrote {sum(written.tasks.values())} items to {out}. Now run:", *steps])

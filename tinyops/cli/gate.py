@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 STATUSES = {"pass": 0, "fail": 3, "inconclusive": 4}
 
 
-@command(options.MODEL)
+@command(options.MODEL, options.WEIGHTING)
 def gate(
     services: Services,
     model: Annotated[str, Argument(help="The candidate, as models:/NAME/VERSION.")],

@@ -31,3 +31,9 @@ MODEL = {
 }
 SERIES = {"series": Annotated[str | None, Option(help="The first part of the metrics' names. Default: tinyops.")]}
 AUDIT = {"audit": Annotated[int | None, Option(help="Random extra items per scenario, which count in the estimate.")]}
+WEIGHTING = {
+    "weighting": Annotated[
+        str | None,
+        Option(help="What counts equally: item or subscenario. Default: as the bank or protocol says, else item."),
+    ]
+}

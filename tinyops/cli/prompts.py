@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from tinyops.workflows.services import Services
 
 
-@command(options.MODEL)
+@command(options.MODEL, options.WEIGHTING)
 def prompts(
     services: Services,
     templates: Annotated[Path, Option(help="A YAML list of templates, each a name and changes to the protocol.")],
@@ -42,7 +42,7 @@ def prompts(
 
 
 def comparison_parts(comparison: Comparison) -> list[Any]:
-    from tinyops.results import FLAGS
+    from tinyops.results import FLAGS, weighting_notes
 
     rows = [
         [
@@ -61,6 +61,7 @@ def comparison_parts(comparison: Comparison) -> list[Any]:
         comparison.finding,
         f"Logged to run {comparison.run_id}.",
         *(f"{flag}: {FLAGS[flag]}" for flag in sorted(set().union(*comparison.flags.values()))),
+        *weighting_notes(comparison.weighted_by_subscenario),
     ]
 
 

@@ -4,7 +4,7 @@ from typer import Argument, Option
 
 from tinyops.cli import options
 from tinyops.cli.command import Output, command
-from tinyops.cli.tables import evaluation_table, flag_notes
+from tinyops.cli.tables import evaluation_table, result_notes
 
 if TYPE_CHECKING:
     from tinyops.workflows.services import Services
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 _SERIES = Annotated[str | None, Option(help="The first part of the new metrics' names. Default: one of their own.")]
 
 
-@command({"series": _SERIES})
+@command({"series": _SERIES}, options.WEIGHTING)
 def regrade(
     services: Services,
     run_id: Annotated[str, Argument(help="The MLflow run that holds the outputs.")],
@@ -32,4 +32,4 @@ def regrade(
     choice = BankChoice(bank, items, protocol, fewshot, shots, chat)
     series, done = workflow.regrade(services, run_id, choice, scenario, from_series)
     shown = [part for one in done for part in (f"Step {one.step}, logged under {series}/", evaluation_table(one))]
-    return Output([one.summary() | {"series": series} for one in done], shown + flag_notes(done))
+    return Output([one.summary() | {"series": series} for one in done], shown + result_notes(done))

@@ -10,6 +10,8 @@ from tinyops.cli.tables import points
 if TYPE_CHECKING:
     from tinyops.workflows.services import Services
 
+_MOST_STEPS_NAMED = 8
+
 
 @command(options.SERIES)
 def report(
@@ -29,7 +31,12 @@ def report(
         raise InputError("Give a run's id for the run's page, or else --bank for a bank's.")
     found = report_run(services, run_id, out)
     best, logged = found["best"], f", and logged it to the run as {found['artifact']}" if found["artifact"] else ""
-    ties = f"Checkpoints that tie with it: {len(found['tied'])}."
-    return Output(
-        found, [f"Step {best['step']} is best, at {points(best['score'])}. {ties}", f"Wrote {found['path']}{logged}"]
-    )
+    finding = f"Step {best['step']} is best, at {points(best['score'])}."
+    if tied := found["tied"]:
+        steps = (
+            f"steps {', '.join(map(str, sorted([best['step'], *tied])))}"
+            if len(tied) < _MOST_STEPS_NAMED
+            else f"{len(tied) + 1} steps"
+        )
+        finding = f"It is a tie between {steps}, of which step {best['step']} leads at {points(best['score'])}."
+    return Output(found, [finding, f"Wrote {found['path']}{logged}"])

@@ -36,12 +36,13 @@ def with_interval(found: Estimate) -> str:
     return f"{points(found.score)} ({points(found.low)} to {points(found.high)})"
 
 
-def flag_notes(results: Iterable[Result]) -> list[str]:
-    """What each of the flags in the results means."""
-    from tinyops.results import FLAGS
+def result_notes(results: Sequence[Result]) -> list[str]:
+    """Say what each of the results' flags means, and where subscenarios count equally."""
+    from tinyops.results import FLAGS, weighting_notes
 
     raised = {flag for result in results for found in (*result.values(), result.mean) for flag in found.flags}
-    return [f"{flag}: {meaning}" for flag, meaning in FLAGS.items() if flag in raised]
+    meanings = [f"{flag}: {meaning}" for flag, meaning in FLAGS.items() if flag in raised]
+    return meanings + weighting_notes(name for result in results for name in result.weighted_by_subscenario)
 
 
 def evaluation_table(evaluation: Evaluation) -> Table:

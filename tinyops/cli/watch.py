@@ -8,13 +8,13 @@ from typer import Argument, Option
 
 from tinyops.cli import options
 from tinyops.cli.command import Output, command
-from tinyops.cli.tables import flag_notes, steps_table, with_interval
+from tinyops.cli.tables import result_notes, steps_table, with_interval
 
 if TYPE_CHECKING:
     from tinyops.workflows.services import Services
 
 
-@command(options.MODEL, options.AUDIT, options.SERIES)
+@command(options.MODEL, options.AUDIT, options.SERIES, options.WEIGHTING)
 def watch(
     services: Services,
     folder: Annotated[str, Argument(help="Where the trainer saves: a folder, or a URL such as s3://bucket/run.")],
@@ -76,7 +76,7 @@ def watch(
         "scored": [one.summary() for one in scored],
     }
     data |= {"gaps": list(map(asdict, watcher.gaps)), "skipped": list(map(asdict, skipped))}
-    shown = [steps_table(scored), *flag_notes(scored)] if scored else ["No new checkpoint was scored."]
+    shown = [steps_table(scored), *result_notes(scored)] if scored else ["No new checkpoint was scored."]
     return Output(data, shown, int(bool(watcher.gaps or (skipped and not watcher.has_found_any))))
 
 

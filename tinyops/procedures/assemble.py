@@ -39,7 +39,7 @@ def with_anchors(bank: Bank, count: int, scores: np.ndarray | None, calibration:
     arrays: dict[str, np.ndarray] = {}
     for scenario, part in bank.columns.items():
         fit = bank.fits[scenario].model_copy(update={"anchors": count})
-        sets = {"random": _random(bank, scenario, count, by_difficulty=True)}
+        sets = {"random": random_anchors(bank, scenario, count, by_difficulty=True)}
         if scenario in bank.staged and fit.picks_by_answers:
             positions = (
                 one_round_items(replace(bank.staged[scenario], anchors=count))
@@ -61,7 +61,7 @@ def with_anchors(bank: Bank, count: int, scores: np.ndarray | None, calibration:
 def _one_round(bank: Bank, scenario: str, count: int, block: np.ndarray, irt: gp_irt.Irt) -> AnchorSet:
     part, method = bank.columns[scenario], bank.fits[scenario].method
     if method == "random":
-        return _random(bank, scenario, count, by_difficulty=False)
+        return random_anchors(bank, scenario, count, by_difficulty=False)
     if method == "correctness":
         points = fill_missing(block).T
     else:
@@ -71,7 +71,8 @@ def _one_round(bank: Bank, scenario: str, count: int, block: np.ndarray, irt: gp
     return AnchorSet(usable[chosen.positions], chosen.weights)
 
 
-def _random(bank: Bank, scenario: str, count: int, by_difficulty: bool) -> AnchorSet:
+def random_anchors(bank: Bank, scenario: str, count: int, by_difficulty: bool) -> AnchorSet:
+    """Draw the scenario's stratified random items."""
     (usable, weights), groups = _usable(bank, scenario, count), bank.subscenarios[scenario][1]
     ease = np.zeros(len(groups))
     if by_difficulty and scenario in bank.staged:

@@ -58,7 +58,9 @@ def estimate_scenarios(bank: Bank, scores: np.ndarray, samples: int = 1) -> dict
         fitted = predicted is not None and scenario in bank.staged and scenario not in bank.other_protocol
         p_irt = gp_irt.p_irt(scores[part], predicted[part], weights) if predicted is not None and fitted else None
         one = _estimate(answered, p_irt)
-        found[scenario] = replace(one, p_irt=p_irt, flags=(*_range_flags(bank, scenario, one), *one.flags))
+        weighting = "subscenario" if scenario in bank.weighted_by_subscenario else "item"
+        flags = (*_range_flags(bank, scenario, one), *one.flags)
+        found[scenario] = replace(one, p_irt=p_irt, flags=flags, weighting=weighting)
     return found
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from tinyops.bank.bank import Bank, columns_by_scenario
-from tinyops.bank.fits import Fit, Method, Weighting
+from tinyops.bank.fits import Fit
 from tinyops.config import validating
 from tinyops.errors import InputError
 from tinyops.procedures.assemble import Calibration, with_anchors, with_parameters
@@ -16,7 +16,7 @@ from tinyops.protocols.catalog import ProtocolRefs, assign_protocols
 from tinyops.readers.items import read_examples, read_items
 from tinyops.readers.responses import Metrics
 from tinyops.readers.tables import Source
-from tinyops.records import Item
+from tinyops.records import Item, Method, Weighting
 from tinyops.stats import gp_irt
 from tinyops.stats.item_analysis import analyse_items
 from tinyops.stats.threads import one_thread
@@ -34,13 +34,16 @@ def fit_bank(
     protocol: ProtocolRefs = None,
     fewshot: Source | None = None,
     shots: int | None = None,
-    weighting: Weighting = "subscenario",
+    weighting: Weighting | None = None,
     metric: Metrics = None,
 ) -> Bank:
-    """Fit a bank that estimates each scenario's score from `anchors` items, and cross-validate it."""
+    """Fit a bank that estimates each scenario's score from `anchors` items, and cross-validate it.
+
+    Each item counts equally, unless its protocol declares or `weighting` asks that each `"subscenario"` does.
+    """
     fit = _asked_for(method, anchors, weighting, seed)
     reference = read_reference(responses, items, metric)
-    bank = _unfitted(reference.items, fit, seed, protocol, fewshot, shots)
+    bank = _unfitted(reference.items, fit, seed, protocol, fewshot, shots, weighting)
     about = {"metric": [metric] if isinstance(metric, str) else list(metric)} if metric else {}
     return fit_reference(replace(bank, about=about), reference)
 
@@ -77,29 +80,37 @@ def bank_without_reference(
     protocol: ProtocolRefs = None,
     fewshot: Source | None = None,
     shots: int | None = None,
-    weighting: Weighting = "subscenario",
+    weighting: Weighting | None = None,
 ) -> Bank:
     """A bank of items alone, which asks every model the same stratified random ones."""
     fit = _asked_for("random", anchors, weighting, seed).model_copy(update={"beats_random": False})
-    return with_anchors(_unfitted(read_items(items), fit, seed, protocol, fewshot, shots), anchors, None, None)
+    bank = _unfitted(read_items(items), fit, seed, protocol, fewshot, shots, weighting)
+    return with_anchors(bank, anchors, None, None)
 
 
-def _asked_for(method: Method, anchors: int, weighting: Weighting, seed: int) -> Fit:
+def _asked_for(method: Method, anchors: int, weighting: Weighting | None, seed: int) -> Fit:
     if not 0 <= seed < 2**32:
         raise InputError(f"The seed is {seed}. Give a whole number from 0 to {2**32 - 1}.")
     with validating("The bank's settings"):
-        return Fit(method=method, anchors=anchors, weighting=weighting)
+        return Fit(method=method, anchors=anchors, weighting=weighting or "item")
 
 
 def _unfitted(
-    items: tuple[Item, ...], fit: Fit, seed: int, protocol: ProtocolRefs, fewshot: Source | None, shots: int | None
+    items: tuple[Item, ...],
+    fit: Fit,
+    seed: int,
+    protocol: ProtocolRefs,
+    fewshot: Source | None,
+    shots: int | None,
+    weighting: Weighting | None,
 ) -> Bank:
     protocols = assign_protocols(items, protocol, () if fewshot is None else read_examples(fewshot), shots)
     fits = {}
     for scenario, part in columns_by_scenario(items).items():
         choices = [items[column].fields.get("choices") for column in part]
         chance = np.mean([1 / len(some) if isinstance(some, list) and some else 0 for some in choices])
-        fits[scenario] = fit.model_copy(update={"chance": round(float(chance), 4)})
+        declared = protocols[scenario].weighting if scenario in protocols else "item"
+        fits[scenario] = fit.model_copy(update={"chance": round(float(chance), 4), "weighting": weighting or declared})
     return Bank(items, protocols, fits, int(seed))
 
 

@@ -99,7 +99,7 @@ def _checked(ids: Sequence[str], given: Sequence[float]) -> np.ndarray:
     if scores.shape != (len(ids),):
         raise InputError(f"{len(ids)} items were asked, and {scores.size} scores came back. Return one per item.")
     if len(bad := np.flatnonzero((scores < 0) | (scores > 1))):
-        raise InputError(f"The score of item {ids[bad[0]]!r} is {scores[bad[0]]:g}. Give a number from 0 to 1.")
+        raise InputError(f"The score of item {ids[int(bad[0])]!r} is {scores[bad[0]]:g}. Give a number from 0 to 1.")
     return scores
 
 

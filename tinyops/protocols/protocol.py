@@ -10,6 +10,7 @@ from tinyops.config import Frozen
 from tinyops.protocols.generation import Generation
 from tinyops.protocols.likelihood import Choice, Cloze, Letter, TrueMass
 from tinyops.protocols.templates import Template
+from tinyops.records import Weighting
 
 ANY_SUBSCENARIO = "*"
 
@@ -34,6 +35,8 @@ class Protocol(Frozen):
     """In place of the tokenizer's own."""
     chat_options: dict[str, bool | int | str] = {}  # noqa: RUF012
     """Variables of the chat template, such as `enable_thinking`."""
+    weighting: Weighting = "item"
+    """For a new bank. A bank records its own, so this is no part of the digest."""
 
     @model_validator(mode="after")
     def _chat_keys_need_chat(self) -> Self:
@@ -44,7 +47,7 @@ class Protocol(Frozen):
     @property
     def digest(self) -> str:
         """Identifies the protocol. Defaults are left out, so that a new option changes no existing digest."""
-        content = self.model_dump(mode="json", exclude_defaults=True, exclude={"name"})
+        content = self.model_dump(mode="json", exclude_defaults=True, exclude={"name", "weighting"})
         return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:12]
 
     def shots_for(self, subscenario: str) -> tuple[dict[str, Any], ...]:

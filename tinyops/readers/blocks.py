@@ -42,7 +42,7 @@ def from_entries(
         first = clashes[0]
         row, column = at[0][first], at[1][first]
         second = np.flatnonzero((at[0] == row) & (at[1] == column) & differ(scores, scores[first]))[0]
-        raise _conflict(rows.model.iloc[row], item_ids[column], *map(place, sorted((first, second))))
+        raise _conflict(rows.model.iloc[row], item_ids[column], *map(place, sorted((int(first), int(second)))))
     return Block(rows, item_ids, matrix)
 
 

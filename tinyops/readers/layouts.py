@@ -141,7 +141,7 @@ def _read_long(
         raise _unknown(f"{table.place(kept[codes == found.index(None)][0])}:", unknown)
     columns, item_ids = pd.factorize(np.array(found, dtype=object))
     at = (row_codes, columns[codes])
-    return from_entries(table.name, rows, list(item_ids), at, scores[kept], lambda entry: table.place(kept[entry]))
+    return from_entries(table.name, rows, list(item_ids), at, scores[kept], lambda entry: table.place(int(kept[entry])))
 
 
 def _check_scores(table: Table, rows: np.ndarray, cells: pd.DataFrame, headers: list[str], scores: np.ndarray) -> None:

@@ -10,7 +10,7 @@ from matplotlib.ticker import NullFormatter
 from tinyops.reports.charts import ACCENT, BAD, BEST, CARD, INK, step_chart, svg
 from tinyops.reports.page import render
 from tinyops.reports.standings import Standings
-from tinyops.results import FLAGS, Estimate, Result
+from tinyops.results import FLAGS, Estimate, Result, weighting_notes
 
 Loss = tuple[str, np.ndarray, np.ndarray]
 """A metric's name, steps and values."""
@@ -25,12 +25,16 @@ def run_page(
     scenarios = list(dict.fromkeys(name for one in checkpoints for name in one.estimate))
     unscored = sorted({step for step, _, _ in gaps} - {one.step for one in checkpoints})
     steps = [checkpoints[0].step, checkpoints[-1].step, *unscored, *(loss[1][[0, -1]] if loss else ())]
-    span, raised = (min(steps), max(steps)), {flag for one in checkpoints for flag in one.result.mean.flags}
+    span, raised = (
+        (min(steps), max(steps)),
+        {flag for one in checkpoints for flag in (*one.estimate.mean.flags, *one.result.mean.flags)},
+    )
     return render(
         "run.html",
         **facts,
         standings=standings,
         scenarios=scenarios,
+        weighting_notes=weighting_notes(checkpoints[-1].estimate.weighted_by_subscenario),
         gaps=gaps,
         unscored=unscored,
         averaged=len(checkpoints) > SCORE_BINS,
@@ -63,12 +67,13 @@ def _score_chart(standings: Standings, scenario: str | None, unscored: Sequence[
     axes.plot(*table({one.step: one.full for one in checkpoints})[:2], "x", color=INK, markersize=5, zorder=4)
     if not scenario:
         tied = set(standings.tied)
-        ties = table({one.step: one.result for one in checkpoints if one.step in tied})[:2]
+        ties = table({one.step: standings.compared(one) for one in checkpoints if one.step in tied})[:2]
         if few:
             axes.plot(*ties, "o", color=BEST, markerfacecolor=CARD, markeredgewidth=1.5, markersize=7)
         else:
             axes.plot(*ties, "o", color=BEST, markersize=2, zorder=1.5)
-        axes.plot(standings.best.step, 100 * standings.best.result.mean.score, "o", color=BEST, mec=CARD, ms=10)
+        best = standings.best
+        axes.plot(best.step, 100 * standings.compared(best).mean.score, "o", color=BEST, mec=CARD, ms=10)
         on_axis: dict[str, Any] = {"transform": axes.get_xaxis_transform(), "clip_on": False, "scaley": False}
         axes.plot(unscored, np.zeros(len(unscored)), "^", color=BAD, markersize=5, zorder=4, **on_axis)
     return svg(axes)

@@ -1,10 +1,10 @@
 """A run's checkpoints side by side: the best, those that tie with it, and the items that changed between them."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import dropwhile
+from itertools import compress, dropwhile
 
 import numpy as np
 
@@ -62,9 +62,25 @@ class Standings:
     """In order of step."""
 
     @cached_property
+    def is_exact(self) -> bool:
+        """Whether every checkpoint was asked every item."""
+        return all(one.full for one in self.checkpoints)
+
+    def compared(self, one: Scored) -> Result:
+        """Return the result by which a checkpoint stands beside all others.
+
+        A run's estimates share much of their error, so an estimate and a true score are never compared.
+        """
+        return one.result if self.is_exact else one.estimate
+
+    @cached_property
     def ranked(self) -> list[Scored]:
-        """By mean score. Of equals, the later comes first."""
-        return sorted(self.checkpoints, key=lambda one: (-one.result.mean.score, -one.step))
+        """In order of estimate, and of true score among those that have one. Of equals, the later comes first."""
+        by_estimate = sorted(self.checkpoints, key=lambda one: (-one.estimate.mean.score, -one.step))
+        by_truth = iter(
+            sorted((one for one in by_estimate if one.full), key=lambda one: (-one.result.mean.score, -one.step))
+        )
+        return [next(by_truth) if one.full else one for one in by_estimate]
 
     @property
     def best(self) -> Scored:
@@ -73,8 +89,18 @@ class Standings:
     @cached_property
     def tied(self) -> list[int]:
         """The other steps that may truly be the best."""
-        means = np.array([(one.result.mean.score, one.result.mean.low, one.result.mean.high) for one in self.ranked])
-        return sorted(self.ranked[place].step for place in np.flatnonzero(may_be_best(*means.T))[1:])
+        whole = [one for one in self.checkpoints if one.full]
+        beaten = set(whole) - _may_be_best({one: one.result for one in whole})
+        still_open = _may_be_best({one: self.compared(one) for one in self.checkpoints}) - beaten
+        return sorted(one.step for one in still_open - {self.best})
+
+    @property
+    def progress(self) -> float:
+        """The latest checkpoint's mean less the first one's, from true scores if both have them."""
+        first, latest = self.checkpoints[0], self.checkpoints[-1]
+        if first.full and latest.full:
+            return latest.full.mean.score - first.full.mean.score
+        return latest.estimate.mean.score - first.estimate.mean.score
 
     @cached_property
     def changes(self) -> list[Change]:
@@ -83,6 +109,11 @@ class Standings:
         earlier = self.checkpoints[-2:][0] if self.best is latest else self.best
         pairs = dict.fromkeys([(first, self.best), (earlier, latest)])
         return [_change(before, after) for before, after in pairs if before is not after]
+
+
+def _may_be_best(results: Mapping[Scored, Result]) -> set[Scored]:
+    means = np.array([(one.mean.score, one.mean.low, one.mean.high) for one in results.values()])
+    return set(compress(results, may_be_best(*means.T))) if results else set()
 
 
 def _change(before: Scored, after: Scored) -> Change:

@@ -1,5 +1,7 @@
 """Fitting a `Population`. Every step is linear in the number of models and in the number of items."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.special import expit, logit
 
@@ -46,6 +48,15 @@ def fit_population(scores: np.ndarray, weights: np.ndarray, rng: np.random.Gener
     loadings = _leading_directions(residuals * np.sqrt(votes)[:, None], rng)
     likeness = _likeness(curves, abilities, loadings, rng)
     return Population(logits, loadings, likeness, residuals @ loadings, true_scores, votes, dispersion)
+
+
+def under_weights(population: Population, weights: np.ndarray) -> Population:
+    """Return the same population with its abilities measured by the score under other `weights`."""
+    weights = weights.astype(np.float32)
+    # Each new ability takes the items' chances at the old one that has its score.
+    reached = np.maximum.accumulate(ability_of(population.curves @ weights))
+    logits = _match_scores(at(population.logits, np.interp(GRID, reached, GRID)), weights)
+    return replace(population, logits=logits, scores=np.clip(population.expected() @ weights, 0, 1))
 
 
 def fill_missing(scores: np.ndarray) -> np.ndarray:

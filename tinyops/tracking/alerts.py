@@ -63,6 +63,18 @@ def write_alert(log: RunLog, episode: Episode, step: int) -> None:
         client.set_tag(log.run_id, f"{series}.{episode.key}", json.dumps(asdict(episode)), synchronous=True)
 
 
+def note_check(log: RunLog, step: int) -> None:
+    """Record that a check which could have raised an alert has seen the series up to `step`."""
+    with log.store.calling("record the check"):
+        log.store.client.set_tag(log.run_id, f"{log.series}.drift_checked", step, synchronous=True)
+
+
+def last_checked(log: RunLog) -> int | None:
+    """Return the step up to which the series has been checked for drift, if it has."""
+    step = log.store.run(log.run_id).data.tags.get(f"{log.series}.drift_checked")
+    return None if step is None else int(step)
+
+
 def logs_of_bank(store: Store, series: str, ref: str, digest: str) -> list[RunLog]:
     """The runs of any experiment that were scored with the bank, alone or combined with others. Newest first."""
     with store.calling("search for the bank's runs"):

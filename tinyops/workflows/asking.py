@@ -11,12 +11,13 @@ from tinyops.answering.grading import Grading
 from tinyops.bank.bank import Bank
 from tinyops.errors import BankError, InputError
 from tinyops.procedures.fit import bank_without_reference
+from tinyops.procedures.reweight import reweighted
 from tinyops.protocols.catalog import ProtocolRefs, assign_protocols, load_protocol
 from tinyops.protocols.prompts import Prompt, Prompter
 from tinyops.protocols.protocol import Protocol
 from tinyops.readers.items import read_examples
 from tinyops.readers.tables import Source
-from tinyops.records import Answer, Item
+from tinyops.records import Answer, Item, Weighting
 from tinyops.workflows.banks import BankRef, as_pinned, resolve_bank
 from tinyops.workflows.services import Services
 from tinyops.workflows.text import examples_for, has_text, with_text
@@ -30,6 +31,11 @@ def metric_name(scenario: str) -> str:
     return re.sub(r"[^\w-]+", "_", scenario)[:100]
 
 
+def weighting_of(identity: Mapping[str, Any]) -> Weighting | None:
+    """Return the weighting that a logged bank was asked for. Release 0.1 weighted bare items by subscenario."""
+    return identity.get("weighting", "subscenario" if identity["ref"].startswith("items ") else None)
+
+
 def through_chat(protocols: Mapping[str, Protocol]) -> dict[str, Protocol]:
     return {scenario: protocol.model_copy(update={"chat": True}) for scenario, protocol in protocols.items()}
 
@@ -40,6 +46,8 @@ class AskableBank:
 
     bank: Bank
     ref: str
+    weighting: Weighting | None = None
+    """As it was asked for. The bank has it already."""
 
     def __post_init__(self) -> None:
         bank = self.bank
@@ -57,7 +65,12 @@ class AskableBank:
     @cached_property
     def identity(self) -> dict[str, Any]:
         protocols = ", ".join(sorted({f"{one.name} {one.digest}" for one in self.bank.protocols.values()}))
-        return {"ref": self.ref[:2000], "digest": self.bank.digest, "protocols": protocols[:2000]}
+        return {
+            "ref": self.ref[:2000],
+            "digest": self.bank.digest,
+            "protocols": protocols[:2000],
+            "weighting": self.weighting,
+        }
 
     @cached_property
     def _prompters(self) -> dict[str, Prompter]:
@@ -87,24 +100,33 @@ class BankChoice:
     shots: int | None = None
     chat: bool = False
     anchors: int | None = None
+    weighting: Weighting | None = None
+    """That of an earlier series, which holds unless the settings name another."""
 
     def open(self, services: Services, run_log: RunLog | None = None) -> AskableBank:
         """With a run, the bank is the one that the run began with, or this fails."""
         pinned = run_log.pinned_bank() if run_log else None
-        bank, ref = self._from_items() if self.bank is None else self._from_bank(services, self.bank, pinned)
+        weighting = services.settings.weighting or self.weighting or (weighting_of(pinned) if pinned else None)
+        bank, ref = self._from_items(weighting) if self.bank is None else self._from_bank(services, self.bank, pinned)
+        bank = reweighted(bank, weighting)
         if self.chat:
             bank = bank.under(through_chat(bank.protocols))
-        askable = AskableBank(bank, ref)
+        askable = AskableBank(bank, ref, weighting)
         Grading(services.settings).prepare(bank.protocols.values())
         if run_log:
             run_log.check_bank(askable.identity, pinned)
         return askable
 
-    def _from_items(self) -> tuple[Bank, str]:
+    def _from_items(self, weighting: Weighting | None) -> tuple[Bank, str]:
         if self.items is None:
             raise InputError("There is nothing to ask. Give --bank, or --items with --protocol.")
         bank = bank_without_reference(
-            self.items, self.anchors or 100, protocol=self.protocol, fewshot=self.fewshot, shots=self.shots
+            self.items,
+            self.anchors or 100,
+            protocol=self.protocol,
+            fewshot=self.fewshot,
+            shots=self.shots,
+            weighting=weighting,
         )
         return bank, f"items in {self.items}" if isinstance(self.items, str | Path) else "items given in Python"
 

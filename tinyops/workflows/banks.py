@@ -7,6 +7,7 @@ from typing import Any
 from tinyops.bank.bank import Bank
 from tinyops.bank.storage import MANIFEST, read_bank
 from tinyops.errors import BankError
+from tinyops.procedures.reweight import reweighted
 from tinyops.settings import load_settings
 from tinyops.workflows.services import Services
 
@@ -18,7 +19,9 @@ _REGISTERED = re.compile(r"(\w[\w.-]*)(?:@([\w-]+)|/(\d+))?")
 
 
 def load_bank(ref: BankRef, **settings: Any) -> Bank:
-    return resolve_bank(Services(load_settings(**settings)), ref)[0]
+    """Return the bank that `ref` names, under the setting `weighting` if that is given."""
+    services = Services(load_settings(**settings))
+    return reweighted(resolve_bank(services, ref)[0], services.settings.weighting)
 
 
 def resolve_bank(services: Services, ref: BankRef) -> tuple[Bank, str]:

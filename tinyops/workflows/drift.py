@@ -3,6 +3,7 @@
 import html
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 
 from tinyops.bank.bank import Bank
@@ -13,7 +14,7 @@ from tinyops.procedures.signals import Signals, read_signals
 from tinyops.progress import log
 from tinyops.results import Result
 from tinyops.stats.drift import FEWEST_READINGS
-from tinyops.tracking.alerts import Episode, logs_of_bank, read_alerts, write_alert
+from tinyops.tracking.alerts import Episode, logs_of_bank, note_check, read_alerts, write_alert
 from tinyops.tracking.lease import Lease, upkeep_run
 from tinyops.tracking.run_log import Claim, RunLog
 from tinyops.workflows.asking import metric_name
@@ -58,6 +59,9 @@ class Monitor:
             else:
                 log.info("The drift in %s has passed.", episode.scenario)
         episodes = read_alerts(self._log) if changed else episodes
+        if own and any(standing.audited >= FEWEST_READINGS for standing in drift.scenarios.values()):
+            with suppress(TrackingError):  # a login that may only read can still check
+                note_check(self._log, steps[-1])
         for episode in episodes:
             self._announce(episode)
         return Checked(self._log.run_id, steps, drift, episodes)

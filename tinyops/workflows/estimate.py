@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from tinyops.procedures import measure
+from tinyops.procedures.reweight import reweighted
 from tinyops.procedures.sampling import Samples, summarise_trials
 from tinyops.readers.responses import Metrics, read_trials
 from tinyops.readers.tables import Source
@@ -34,7 +35,7 @@ def estimate_with_trials(
     services: Services, ref: BankRef, answers: Answers, metric: Metrics, model: str | None
 ) -> tuple[Result, dict[str, Samples]]:
     """The estimate from each item's average, and what the trials say if items were asked more than once."""
-    bank = resolve_bank(services, ref)[0]
+    bank = reweighted(resolve_bank(services, ref)[0], services.settings.weighting)
     metrics = [metric] if isinstance(metric, str) else list(metric or ())
     reading = LogReading(bank, metrics, services.settings)
     trials = read_trials(*_sources(answers), items=bank.items, metric=metrics, model=model, settle=reading.settle)

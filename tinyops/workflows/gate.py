@@ -43,6 +43,7 @@ class Gating:
     earlier: Sequence[Attempt]
     diagnostics: Mapping[str, Diagnostics]
     """By role, of the answers that the gate asked for."""
+    weighted_by_subscenario: Sequence[str]
 
     @property
     def title(self) -> str:
@@ -50,7 +51,7 @@ class Gating:
 
     @property
     def remarks(self) -> dict[str, str]:
-        """What a reader should know besides the checks: the outputs' lengths, and the flags that the policy accepts."""
+        """What a reader should know besides the checks: outputs' lengths, accepted flags and the weighting."""
         lengths = [
             f"{role} {found['output_tokens']:.0f} on {scenario}"
             for role, own in self.diagnostics.items()
@@ -58,7 +59,11 @@ class Gating:
             if "output_tokens" in found
         ]
         accepted = [text for _, _, flag, text in _flags(self.diagnostics) if flag in self.policy.accepted_flags]
-        remarks = {"Mean output in tokens": lengths, "Accepted by the policy": accepted}
+        remarks = {
+            "Mean output in tokens": lengths,
+            "Accepted by the policy": accepted,
+            "Each subscenario counts equally in": self.weighted_by_subscenario,
+        }
         return {name: "; ".join(parts) for name, parts in remarks.items() if parts}
 
     @property
@@ -76,6 +81,7 @@ class Gating:
             "bank": dict(self.bank),
             "policy": self.policy.model_dump(mode="json", exclude_none=True),
             "diagnostics": dict(self.diagnostics),
+            "weighted_by_subscenario": list(self.weighted_by_subscenario),
             "run_id": self.run_id,
             "attempt": len(self.earlier) + 1,
         }
@@ -117,7 +123,9 @@ def gate(
     diagnostics = {role: diagnose(given.values()) for role, given in answers.items()}
     rivals = [one for one in earlier if one.contest == attempt.contest]
     verdict = verdict.doubting(lambda check: _flagged(check, diagnostics, policy) or _failed_before(check, rivals))
-    gating = Gating(verdict, origins, askable.identity, policy, attempt.run_id, earlier, diagnostics)
+    gating = Gating(
+        verdict, origins, askable.identity, policy, attempt.run_id, earlier, diagnostics, bank.weighted_by_subscenario
+    )
     candidacy.record(attempt.run_id, verdict, gating.to_dict(), gating.summary)
     for role, given in answers.items():
         store_answers(services.store, attempt.run_id, role, given.values(), bank.private)

@@ -41,6 +41,7 @@ class Comparison(Race):
     run_id: str
     flags: Mapping[str, tuple[str, ...]]
     """By template, keys of `tinyops.results.FLAGS`."""
+    weighted_by_subscenario: tuple[str, ...]
 
 
 def compare_prompts(
@@ -96,10 +97,15 @@ class Field:
         check_size(len(self._templates), per_template)
         Grading(self._services.settings).prepare(one for own in self._protocols.values() for one in own.values())
         done: list[Comparison] = []
+        weighted = tuple(name for name in self._base.bank.weighted_by_subscenario if name in self._scenarios)
         for step, source in enumerate([find_source(self._services, ref) for ref in checkpoints]):
             origin, found, answers = self._race(source, per_template, even)
             flags = {name: raised_flags(*diagnose(given.values()).values()) for name, given in answers.items()}
-            done.append(Comparison(**vars(found), origin=origin, run_id=self._log.run_id, flags=flags))
+            done.append(
+                Comparison(
+                    **vars(found), origin=origin, run_id=self._log.run_id, flags=flags, weighted_by_subscenario=weighted
+                )
+            )
             self._log.add(found, step, origin.checkpoint)
             private = self._base.bank.private
             for name, child in self._log.children.items():

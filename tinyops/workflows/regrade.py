@@ -14,7 +14,7 @@ from tinyops.protocols.generation import Generation
 from tinyops.protocols.prompts import Prompt
 from tinyops.records import Answer
 from tinyops.tracking.run_log import RunLog
-from tinyops.workflows.asking import AskableBank, BankChoice
+from tinyops.workflows.asking import AskableBank, BankChoice, weighting_of
 from tinyops.workflows.banks import resolve_bank
 from tinyops.workflows.evaluation import Evaluation
 from tinyops.workflows.replay import StoredRun, StoredStep
@@ -31,7 +31,9 @@ def regrade(
     With `scenario`, the protocol is for that one alone.
     """
     stored = StoredRun(RunLog(services.store, run_id, source))
-    scoring = Scoring.beside(services, _open(services, choice, scenario, stored.records[0].bank["ref"]), run_id, source)
+    logged = stored.records[0].bank
+    askable = _open(services, replace(choice, weighting=weighting_of(logged)), scenario, logged["ref"])
+    scoring = Scoring.beside(services, askable, run_id, source)
     regraded = []
     with task("Grading", len(stored.records)) as advance:
         for step in stored:

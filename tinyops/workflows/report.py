@@ -23,7 +23,7 @@ _DOWNLOADS_AT_ONCE = 8
 def report_run(services: Services, run_id: str, out: Path | None = None) -> dict[str, Any]:
     """Write the page, log it to the run, and return where it is and what it found."""
     from tinyops.tracking import history
-    from tinyops.tracking.alerts import read_alerts
+    from tinyops.tracking.alerts import last_checked, read_alerts
 
     _check_name(out)
     run, run_log = services.store.run(run_id), services.run_log(run_id)
@@ -37,7 +37,8 @@ def report_run(services: Services, run_id: str, out: Path | None = None) -> dict
         raise InputError(f"The run {run_id} has no scores under {series}/. {remedy}")
     standings = Standings(checkpoints)
     facts = {"name": run.info.run_name or run_id, "run_id": run_id, "series": series, "bank": run_log.pinned_bank()}
-    facts |= {"alerts": read_alerts(run_log), "verdicts": history.gate_verdicts(run)}
+    verdicts = history.gate_verdicts(services.store, run, {one.origin.fingerprint: one.step for one in checkpoints})
+    facts |= {"alerts": read_alerts(run_log), "drift_checked": last_checked(run_log), "verdicts": verdicts}
     page = run_page(standings, history.loss_history(services.store, run), gaps, facts)
     written = _write(out or Path(f"report-{run_id[:8]}.html"), page)
     try:
@@ -45,7 +46,8 @@ def report_run(services: Services, run_id: str, out: Path | None = None) -> dict
     except (TrackingError, UnreachableError) as error:  # such as a login that may only read
         log.warning("The page is not logged to the run. %s", error)
         artifact = None
-    best = {"step": standings.best.step, **standings.best.result.mean.to_dict()}
+    best = {"step": standings.best.step, **standings.compared(standings.best).mean.to_dict()}
+    best["full"] = standings.best.full and standings.best.full.mean.score
     return {"path": written, "run_id": run_id, "artifact": artifact, "best": best, "tied": standings.tied}
 
 

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tinyops.bank.bank import Bank
@@ -45,7 +45,8 @@ def rescore(services: Services, run_id: str, choice: BankChoice, source: str) ->
     """Estimate each step again from its stored answers, into a series of its own, whose name is returned too."""
     stored = StoredRun(RunLog(services.store, run_id, source))
     records = stored.records
-    askable = choice.open(services)
+    # A bank that is given here has a weighting of its own, which only one that the user asked for outranks.
+    askable = replace(choice, weighting=records[0].bank.get("weighting")).open(services)
     if not askable.shares_protocols(records[0].bank):
         raise BankError(
             f"The run was answered under {records[0].bank['protocols']}, and this bank asks by "

@@ -5,5 +5,6 @@ prompt: |-
   {% for choice in choices %}{{ letters[loop.index0] }}. {{ choice }}
   {% endfor %}Answer:
 shots: 5
+weighting: subscenario
 scoring:
   kind: letter
