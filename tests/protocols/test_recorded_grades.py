@@ -93,3 +93,18 @@ def test_helm_letters(logs):
         output, choices = state["result"]["completions"][0]["text"], list(state["output_mapping"].values())
         ours[state["instance"]["id"]] = grade(protocol, output, choices=choices, answer=right).score
     assert ours == recorded
+    assert len(ours) == 10
+
+
+def test_the_hard_cases_give_no_wrong_answer_credit(shared):
+    scores = {0: [], 1: []}
+    for case in rows(shared / "data", "grading_cases.jsonl"):
+        protocol = load_protocol(case["protocol"]) if "protocol" in case else generating(**case["settings"])
+        scores[case["right_score"]].append(protocol.grade(case, case["output"], case.get("prompt", "")))
+    assert set(scores[0]) == {0}
+    assert np.mean(scores[1]) >= 0.95
+
+
+def test_every_math500_solution_gives_its_reference_answer(shared):
+    solved, protocol = rows(shared / "data/matrices/math500", "items.jsonl"), generating(compare="math")
+    assert [protocol.grade(row, row["solution"]) for row in solved] == [1] * 500

@@ -9,12 +9,14 @@ from transformers import AutoConfig, AutoTokenizer
 
 from tinyops.answering.chat import chat_text
 from tinyops.answering.tokenising import Tokenising
+from tinyops.answering.turns import Turn, read_turn
 from tinyops.checkpoints.checkpoint import Checkpoint
 from tinyops.checkpoints.files import read_json
 from tinyops.engines.engine import ScoreRequest, Tokens, WriteRequest, common_length
 from tinyops.errors import InputError
 from tinyops.protocols.generation import Generation
 from tinyops.protocols.prompts import Prompt
+from tinyops.protocols.protocol import Protocol
 from tinyops.protocols.thinking import USUAL_TAGS, left_open
 from tinyops.settings import Settings
 
@@ -43,12 +45,13 @@ class Encoder:
         self.context_length = min(getattr(config, "max_position_embeddings", None) or 2**31, settings.max_length)
         self.tokens = Tokenising(self.tokenizer, checkpoint.vocabulary_size or config.vocab_size)
         self._end_tokens = _as_tokens(self.tokenizer.eos_token_id, getattr(config, "eos_token_id", None), self.key[-1])
+        self._turns: dict[str, Turn] = {}
 
     @staticmethod
     def key_for(checkpoint: Checkpoint) -> tuple[str, str, Tokens]:
-        # The one generation setting that is taken: a chat model may name its end of turn nowhere else.
-        path = checkpoint.model.folder / "generation_config.json"
-        end_tokens = _as_tokens(read_json(path).get("eos_token_id")) if path.is_file() else ()
+        # The one generation setting that is taken. An adapter's own counts as well as its base's.
+        paths = (folder / "generation_config.json" for folder in (checkpoint.folder, checkpoint.model.folder))
+        end_tokens = _as_tokens(*(read_json(path).get("eos_token_id") for path in paths if path.is_file()))
         return checkpoint.architecture, checkpoint.tokenizer_fingerprint, end_tokens
 
     def encode(self, prompts: Sequence[Prompt], seed: int = 0, trial: int = 0) -> list[Encoded]:
@@ -93,11 +96,13 @@ class Encoder:
     def _for_writing(self, prompt: Prompt, scoring: Generation, text: str, seed: int, trial: int) -> Encoded:
         room = max(self.context_length - scoring.max_tokens, self.context_length // 2)
         tokens, shared, truncated = self._fit(prompt, self.tokens(text), room)
+        turn = self._turn(prompt.protocol)
+        stop = () if self._may_think(prompt, scoring, text) else scoring.stop  # a thought may hold a stop string
         request = WriteRequest(
             tokens,
             min(scoring.max_tokens, self.context_length - len(tokens)),
-            self._end_tokens,
-            () if self._may_think(prompt, scoring, text) else scoring.stop,  # a thought may hold a stop string
+            _as_tokens(self._end_tokens, turn.end_tokens),
+            stop + turn.stop,
             scoring.temperature,
             scoring.top_p,
             xxhash.xxh32_intdigest(f"{seed}/{trial}/{prompt.item.item_id}".encode()) if scoring.temperature else 0,
@@ -134,13 +139,22 @@ class Encoder:
         if not prompt.protocol.chat:
             return prompt.text(question)
         text = chat_text(self.tokenizer, prompt, question)
-        if prompt.options and (opened := left_open(text, USUAL_TAGS)):  # a choice is an answer, not a thought
+        if not prompt.options:
+            return text
+        if opened := left_open(text, USUAL_TAGS):  # a choice is an answer, not a thought
             return f"{text}\n{opened[1]}\n\n"
-        return text
+        return text + self._turn(prompt.protocol).opening
+
+    def _turn(self, protocol: Protocol) -> Turn:
+        if not protocol.chat:
+            return Turn()
+        if (key := repr((protocol.chat_template, protocol.chat_options))) not in self._turns:
+            self._turns[key] = read_turn(self.tokenizer, protocol)
+        return self._turns[key]
 
     def _may_think(self, prompt: Prompt, scoring: Generation, text: str) -> bool:
         signs = text + (self._own_markup if prompt.protocol.chat else "")
-        return any(opening in signs for opening, _ in scoring.thinking)
+        return any(opening in signs for opening, _ in scoring.thinking_tags)
 
     @cached_property
     def _own_markup(self) -> str:

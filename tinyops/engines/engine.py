@@ -7,6 +7,7 @@ from itertools import takewhile
 from typing import Any, Protocol
 
 from tinyops.checkpoints.checkpoint import Checkpoint
+from tinyops.protocols.stops import before_stop
 
 Tokens = tuple[int, ...]
 GPU_MEMORY_SHARE = 0.85
@@ -74,7 +75,3 @@ def common_length(first: Sequence[int], second: Sequence[int]) -> int:
 def decode_output(tokenizer: Any, request: WriteRequest, tokens: Sequence[int], cut_off: bool) -> Written:
     kept = list(takewhile(lambda token: token not in request.end_tokens, tokens))
     return Written(before_stop(tokenizer.decode(kept), request.stop), cut_off, len(kept))
-
-
-def before_stop(text: str, stop: Sequence[str]) -> str:
-    return text[: min((text.index(string) for string in stop if string in text), default=len(text))]

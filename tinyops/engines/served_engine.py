@@ -7,8 +7,9 @@ from typing import Any
 
 from tinyops.checkpoints.checkpoint import Checkpoint
 from tinyops.endpoint import Endpoint
-from tinyops.engines.engine import Change, ScoreRequest, Tokens, WriteRequest, Written, before_stop
+from tinyops.engines.engine import Change, ScoreRequest, Tokens, WriteRequest, Written
 from tinyops.errors import EndpointError, EngineError, InputError
+from tinyops.protocols.stops import before_stop
 from tinyops.settings import Settings
 
 KEY_VARIABLE = "TINYOPS_SERVED_KEY"

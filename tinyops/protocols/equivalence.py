@@ -11,11 +11,17 @@ import sys
 import threading
 import weakref
 from collections.abc import Sequence
+from typing import Any
 
 from tinyops.errors import GradingError
-from tinyops.protocols.extractors import last_box
+from tinyops.protocols.extractors import final_expression, last_box
+from tinyops.protocols.extractors.expressions import as_box, clash
 
 CPU_SECONDS = 5.0
+_DIGITS = 400
+"""math-verify takes a difference for zero if it vanishes at this many decimal places."""
+_ROUNDING = 5e-6
+"""The relative error of a decimal with six significant digits."""
 
 
 class Equivalence:
@@ -24,18 +30,22 @@ class Equivalence:
         self._process: subprocess.Popen[str] | None = None
         self._lock = threading.Lock()
 
-    def __call__(self, text: str, targets: Sequence[str]) -> bool | None:
-        """Whether the text's answer equals one of the targets, or None if it has none."""
-        box, targets = last_box(text), [last_box(target) or target.strip().strip("$") for target in targets]
-        if box in targets:
+    def __call__(self, text: str, targets: Sequence[str], cues: Sequence[str] = ()) -> bool | None:
+        """Return whether the text's answer equals one of the targets, or None if it has none."""
+        if (given := final_expression(text, cues)) is None:
+            return None
+        targets = [as_box(last_box(target) or target.strip().strip("$")) for target in targets]
+        if given in targets:
             return True
+        if not (targets := [target for target in targets if not clash(given, target)]):
+            return False
         with self._lock:
             if not self._process or self._process.poll() is not None:
                 self._process = self._start()
             process = self._process
             assert process.stdin
             assert process.stdout
-            print(json.dumps([_boxed(box) if box else text, [*map(_boxed, targets)]]), file=process.stdin, flush=True)
+            print(json.dumps([given, targets]), file=process.stdin, flush=True)
             if reply := process.stdout.readline():
                 return json.loads(reply)
             status = process.wait()
@@ -60,19 +70,57 @@ def _end(process: subprocess.Popen[str]) -> None:
         process.kill()
 
 
-def _boxed(latex: str) -> str:
-    return f"\\boxed{{{latex}}}"
+def _equal(target: Any, given: Any) -> bool:
+    """Compare two parsed answers exactly, since math-verify would round both to six decimal places."""
+    from math_verify import verify
+
+    exact = [_without_floats(one) for one in (target, given)]
+    if verify(*exact, numeric_precision=_DIGITS, timeout_seconds=None):
+        return not _differ_minutely(*exact)
+    return verify(target, given, timeout_seconds=None) and (_rounds(target, given) or _rounds(given, target))
+
+
+def _differ_minutely(first: Any, second: Any) -> bool:
+    """Return whether two numbers differ by less than math-verify can see, as 1/2004! and 1/2006! do."""
+    if not all(getattr(one, "is_number", False) for one in (first, second)):
+        return False
+    difference = (first - second).doit()
+    return bool(difference.is_Rational and 0 < abs(difference) * 10 ** (_DIGITS // 2) < 1)
+
+
+def _without_floats(parsed: Any) -> Any:
+    from sympy import Float, Rational, evaluate
+
+    if isinstance(parsed, str) or not (floats := parsed.atoms(Float)):
+        return parsed
+    with evaluate(False):
+        return parsed.xreplace({number: Rational(str(number)) for number in floats})
+
+
+def _rounds(decimal: Any, exact: Any) -> bool:
+    """Return whether a decimal gives six significant digits of an endless one, as 0.333333 does."""
+    from sympy import Eq, Float
+
+    decimal, exact = (one.rhs if isinstance(one, Eq) else one for one in (decimal, exact))
+    if not (isinstance(decimal, Float) and getattr(exact, "is_number", False)):
+        return False
+    exact = _without_floats(exact).doit()
+    return not (exact * 10**_DIGITS).is_integer and bool(abs(decimal - exact) <= _ROUNDING * abs(exact))
 
 
 def _serve(cpu_seconds: float) -> None:
-    from math_verify import parse, verify
+    from math_verify import LatexExtractionConfig, parse
 
-    parse(_boxed("x"), parsing_timeout=None)  # builds the parser before the clock runs
+    def read(text: str) -> list[Any]:
+        # By default, any number inside a box that does not parse would do.
+        return parse(text, [LatexExtractionConfig()], extraction_mode="first_match", parsing_timeout=None)
+
+    read(as_box("x"))  # builds the parser before the clock runs
     for line in sys.stdin:
         signal.setitimer(signal.ITIMER_PROF, cpu_seconds)  # ends this process, and a busy machine does not hasten it
         text, targets = json.loads(line)
-        given = parse(text, parsing_timeout=None)
-        equal = any(verify(parse(target, parsing_timeout=None), given, timeout_seconds=None) for target in targets)
+        given = read(text)
+        equal = any(_equal(right, one) for target in targets for right in read(target) for one in given)
         print(json.dumps(equal if given else None), flush=True)
 
 

@@ -3,15 +3,24 @@
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveInt, StringConstraints, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    NonNegativeFloat,
+    PositiveInt,
+    SerializerFunctionWrapHandler,
+    StringConstraints,
+    model_serializer,
+    model_validator,
+)
 
 from tinyops.config import Frozen
 from tinyops.errors import InputError
-from tinyops.protocols import extractors
+from tinyops.protocols import extractors, mmlu_pro
 from tinyops.protocols.graders import Grader
 from tinyops.protocols.likelihood import Fields, choice_letters, right_index
 from tinyops.protocols.templates import Template, evaluate, render
-from tinyops.protocols.thinking import USUAL_TAGS
+from tinyops.protocols.thinking import DEFAULT_TAGS, USUAL_TAGS, Tags
 
 Text = Annotated[str, StringConstraints(min_length=1)]
 _ANSWER = "{{ answer }}"
@@ -56,11 +65,13 @@ class Generation(Frozen):
     """Where it is one expression whose value is a list, each member is right."""
     solution: Template | None = None
     """What follows the prompt in a shot, where that is more than the target."""
-    thinking: tuple[tuple[Text, Text], ...] = USUAL_TAGS
+    thinking: tuple[tuple[Text, Text], ...] = DEFAULT_TAGS
     pattern: Annotated[str, AfterValidator(_check_pattern)] = r"(?s)\S.*"
     """Its match, or that match's group, is the text that is graded."""
     match: Literal["first", "last"] = "first"
     compare: Literal["text", "words", "f1", "number", "letter", "math"] = "text"
+    cues: tuple[Text, ...] = ()
+    """Phrases that stand right before an answer, besides "the answer is" and its like."""
     grader: Grader | None = None
     judge: Judge | None = None
     categories: dict[Text, Annotated[float, Field(ge=0, le=1)]] = {}  # noqa: RUF012
@@ -75,7 +86,19 @@ class Generation(Frozen):
             raise ValueError("a judge needs two or more categories, or pairwise: true")
         if self.categories and not (by_rubric or self.grader):
             raise ValueError("categories need a grader, or a judge that is not pairwise")
+        if self.cues and self.compare not in ("number", "letter", "math"):
+            raise ValueError("cues need compare: number, letter or math")
         return self
+
+    @model_serializer(mode="wrap")
+    def _without_empty_cues(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Leave out a key that release 0.1 would refuse in a bank, unless it is used."""
+        return {key: value for key, value in serialize(self).items() if key != "cues" or self.cues}
+
+    @property
+    def thinking_tags(self) -> Tags:
+        """The pairs of tags whose blocks are not graded."""
+        return USUAL_TAGS if self.thinking == DEFAULT_TAGS else self.thinking
 
     def solved(self, prompt: str, fields: Fields) -> tuple[str, str]:
         return prompt, render(self.solution, fields) if self.solution else self._targets(fields)[0]
@@ -95,15 +118,17 @@ class Generation(Frozen):
 
     def narrow(self, text: str) -> str | None:
         """The part of the text that the pattern picks."""
+        if (self.pattern, self.match) == (mmlu_pro.PATTERN, "first"):
+            return mmlu_pro.authors_letter(text)
         matches = re.findall(self.pattern, text)
         return matches[0 if self.match == "first" else -1].strip() if matches else None
 
     def read(self, text: str, fields: Fields) -> Any:
         """The answer in the text, in the form in which it is compared, or None."""
         if self.compare == "number":
-            return extractors.last_number(text)
+            return extractors.last_number(text, self.cues)
         if self.compare == "letter":
-            return extractors.letter(text, [str(choice) for choice in fields.get("choices", ())])
+            return extractors.letter(text, [str(choice) for choice in fields.get("choices", ())], self.cues)
         return (extractors.words(text) if self.compare in ("words", "f1") else text.strip()) or None
 
     def read_target(self, target: str) -> Any:

@@ -7,12 +7,16 @@ from typing import Annotated, Any, Self
 from pydantic import Field, NonNegativeInt, model_validator
 
 from tinyops.config import Frozen
+from tinyops.errors import InputError
+from tinyops.protocols.equivalence import Equivalence
 from tinyops.protocols.generation import Generation
-from tinyops.protocols.likelihood import Choice, Cloze, Letter, TrueMass
+from tinyops.protocols.likelihood import Choice, Cloze, Fields, Letter, TrueMass
+from tinyops.protocols.marking import Marker, graded_text, score_of
 from tinyops.protocols.templates import Template
-from tinyops.records import Weighting
+from tinyops.records import Item, Weighting
 
 ANY_SUBSCENARIO = "*"
+_EQUIVALENCE = Equivalence()  # its process starts at the first use, and would take a second for each call
 
 
 class Protocol(Frozen):
@@ -49,6 +53,34 @@ class Protocol(Frozen):
         """Identifies the protocol. Defaults are left out, so that a new option changes no existing digest."""
         content = self.model_dump(mode="json", exclude_defaults=True, exclude={"name", "weighting"})
         return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:12]
+
+    def grade(self, fields: Fields, output: str, prompt: str = "") -> float:
+        """Return the score that an evaluation would give to a model's output. It needs no shots and no model.
+
+        Args:
+            fields: The item's fields. Only those that the grading reads are needed, such as `answer` and `choices`.
+            output: What the model wrote, with any thinking.
+            prompt: The text that the output continues. It matters only if it opens a thinking block.
+
+        Returns:
+            A score from 0 to 1. An output that holds no answer scores 0.
+
+        Example:
+            >>> load_protocol("gsm8k_chat").grade({"answer": 18}, "**Answer: 18**, from 9 eggs.")
+            1.0
+        """
+        scoring = self.scoring
+        if not isinstance(scoring, Generation) or scoring.judge:
+            needs = "a judge" if isinstance(scoring, Generation) else "a model's likelihoods"
+            raise InputError(f"Protocol {self.name!r} scores by {needs}, not by the text alone. Use `tinyops eval`.")
+        labels = {name: str(fields.get(name, "")) for name in ("scenario", "subscenario")}
+        item = Item(str(fields.get("item_id", "")), labels["scenario"], labels["subscenario"], fields)
+        try:
+            expected = scoring.expected(labels | dict(fields))
+        except InputError as error:
+            raise InputError(f"The item does not suit protocol {self.name!r}: {error}.") from error
+        text, _ = graded_text(scoring, output, prompt)
+        return 0.0 if text is None else score_of(Marker(_EQUIVALENCE).mark(scoring, item, expected, text), scoring)
 
     def shots_for(self, subscenario: str) -> tuple[dict[str, Any], ...]:
         return self.examples.get(subscenario, self.examples.get(ANY_SUBSCENARIO, ()))[: self.shots]

@@ -3,7 +3,7 @@
 import json
 import secrets
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -30,7 +30,7 @@ class Record:
     step: int
     origin: Origin
     bank: dict[str, Any]
-    """Its `ref`, its `digest`, and the digests of its `protocols`."""
+    """Its `ref`, its `digest`, the digests of its `protocols`, and the version of the `extractors` if it has any."""
     result: dict[str, Any]
     metrics: dict[str, float]
     """By name within the series."""
@@ -44,6 +44,16 @@ class Record:
     @property
     def artifact_path(self) -> str:
         return f"{self.series}/step-{self.step}/{self.kind}-{self.id}"
+
+
+def extractors_of(bank: Mapping[str, Any]) -> int:
+    """Return the version of the extractors in a `Record.bank`. Release 0.1 had the first, and recorded none."""
+    return int(bank.get("extractors", 1))
+
+
+def graded_alike(bank: Mapping[str, Any], other: Mapping[str, Any]) -> bool:
+    """Return whether two values of `Record.bank` have the same items, protocols and extractors."""
+    return bank["digest"] == other["digest"] and extractors_of(bank) == extractors_of(other)
 
 
 def write_record(folder: Path, record: Record, answers: Sequence[Answer], private: bool = False) -> None:

@@ -5,6 +5,7 @@ step with a parameter, and only the winner's metrics are logged. They carry the 
 logging them again harmless, so anybody can finish what a killed process began.
 """
 
+import hashlib
 import json
 import math
 import re
@@ -23,7 +24,7 @@ from mlflow.exceptions import MlflowException
 from tinyops.errors import BankError
 from tinyops.progress import log
 from tinyops.records import Answer
-from tinyops.tracking.record import ANSWERS, RECORD, Record, read_answers, read_record
+from tinyops.tracking.record import ANSWERS, RECORD, Record, extractors_of, read_answers, read_record
 from tinyops.tracking.store import Store, despite_rivals
 
 _METRICS_PER_CALL = 900
@@ -50,11 +51,25 @@ class RunLog:
         return json.loads(pinned) if pinned else None
 
     def check_bank(self, bank: Mapping[str, Any], pinned: Mapping[str, Any] | None) -> None:
+        """Refuse a bank, a protocol or extractors other than those that the series began with."""
         if pinned and pinned["digest"] != bank["digest"]:
             differs = "bank" if pinned["protocols"] == bank["protocols"] else "bank or protocol"
             raise BankError(
                 f"The run {self.run_id} began with {pinned['ref']} ({pinned['digest']}), and this is another {differs} "
                 f"({bank['digest']}). Use the same options, or log to separate metrics with --series NAME."
+            )
+        if pinned:
+            self.check_extractors(bank, pinned)
+
+    def check_extractors(self, bank: Mapping[str, Any], pinned: Mapping[str, Any]) -> None:
+        """Refuse to mix the series' grades with those of other extractors, and say how to go on."""
+        if extractors_of(pinned) != extractors_of(bank):
+            source = "" if self.series == "tinyops" else f" --from-series {self.series}"
+            raise BankError(
+                f"The run {self.run_id} began with version {extractors_of(pinned)} of the answer extractors, and "
+                f"version {extractors_of(bank)} grades some outputs differently. Run `tinyops regrade {self.run_id}"
+                f"{source}` with the same bank and protocol options, which needs no model, then go on with `--series "
+                f"{series_beside(self.series, bank)}`. Or start separate metrics with --series NAME."
             )
 
     def claims(self, kind: str = "estimate") -> list[Claim]:
@@ -122,6 +137,8 @@ class RunLog:
             "bank_digest": record.bank["digest"],
             "protocols": record.bank["protocols"],
         }
+        if "extractors" in record.bank:
+            tags["extractors"] = str(record.bank["extractors"])
         if record.kind == "estimate":
             flags = {name: found["flags"] for name, found in record.result["scenarios"].items() if found["flags"]}
             tags["flags"] = "; ".join(f"{name}: {', '.join(raised)}" for name, raised in flags.items()) or "none"
@@ -177,6 +194,14 @@ class RunLog:
 def _version(record: Record) -> str:
     names = (found.get("estimator") or "1" for found in record.result["scenarios"].values())
     return str(next(names, "1").rpartition("/")[2])
+
+
+def series_beside(source: str, bank: Mapping[str, Any]) -> str:
+    """Return the default name of a series that holds the answers of `source` under a `Record.bank`."""
+    mark = bank["digest"]
+    if "extractors" in bank:  # the bank's own name may be taken by a series that other extractors graded
+        mark = hashlib.sha256(f"{mark} {bank['extractors']}".encode()).hexdigest()
+    return f"{source[:54]}-{mark[:6]}"
 
 
 def count_metric(kind: str) -> str:

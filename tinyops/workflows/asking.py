@@ -12,7 +12,9 @@ from tinyops.bank.bank import Bank
 from tinyops.errors import BankError, InputError
 from tinyops.procedures.fit import bank_without_reference
 from tinyops.procedures.reweight import reweighted
+from tinyops.protocols import extractors
 from tinyops.protocols.catalog import ProtocolRefs, assign_protocols, load_protocol
+from tinyops.protocols.generation import Generation
 from tinyops.protocols.prompts import Prompt, Prompter
 from tinyops.protocols.protocol import Protocol
 from tinyops.readers.items import read_examples
@@ -65,12 +67,15 @@ class AskableBank:
     @cached_property
     def identity(self) -> dict[str, Any]:
         protocols = ", ".join(sorted({f"{one.name} {one.digest}" for one in self.bank.protocols.values()}))
-        return {
+        identity: dict[str, Any] = {
             "ref": self.ref[:2000],
             "digest": self.bank.digest,
             "protocols": protocols[:2000],
             "weighting": self.weighting,
         }
+        if any(isinstance(one.scoring, Generation) for one in self.bank.protocols.values()):
+            identity["extractors"] = extractors.VERSION
+        return identity
 
     @cached_property
     def _prompters(self) -> dict[str, Prompter]:

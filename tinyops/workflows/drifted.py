@@ -18,7 +18,7 @@ from tinyops.errors import CheckpointError
 from tinyops.progress import log, task
 from tinyops.records import Answer
 from tinyops.settings import Settings
-from tinyops.tracking.record import Record
+from tinyops.tracking.record import Record, graded_alike
 from tinyops.tracking.run_log import RunLog
 from tinyops.workflows.asking import AskableBank
 from tinyops.workflows.scoring import Place, Scoring
@@ -76,7 +76,7 @@ def responses_of(
             continue
         scores = {answer.item_id: answer.score for answer in answers}
         rows.append(labels_of(record) | scores)
-        if record.bank["digest"] == askable.bank.digest and len(scores) == len(askable.bank.items):
+        if graded_alike(record.bank, askable.identity) and len(scores) == len(askable.bank.items):
             place = Place(record.run_id, record.step, record.origin, record.stamp)
             Scoring(services, askable).publish_full(place, summarise(askable.bank, answers))
             services.outbox.send(record.run_id)

@@ -30,6 +30,7 @@ def regrade(
 
     With `scenario`, the protocol is for that one alone.
     """
+    services.outbox.send_leftovers()  # or else a step that still waits would be left out
     stored = StoredRun(RunLog(services.store, run_id, source))
     logged = stored.records[0].bank
     askable = _open(services, replace(choice, weighting=weighting_of(logged)), scenario, logged["ref"])

@@ -15,7 +15,7 @@ from tinyops.procedures.sampling import measure_sampled, sampled_scenarios
 from tinyops.progress import task
 from tinyops.records import Answer, Ask, Origin
 from tinyops.tracking.record import Record
-from tinyops.tracking.run_log import count_metric
+from tinyops.tracking.run_log import count_metric, series_beside
 from tinyops.workflows.asking import AskableBank
 from tinyops.workflows.evaluation import Evaluation, estimate_metrics, full_metrics, sample_metrics
 from tinyops.workflows.services import Services
@@ -56,7 +56,7 @@ class Scoring:
     def beside(cls, services: Services, askable: AskableBank, run_id: str, source: str) -> Scoring:
         """For metrics apart from the series `source`. Unless the user has named them, they are named after the bank."""
         series = services.settings.series
-        series = f"{source[:54]}-{askable.bank.digest[:6]}" if series in (source, "tinyops") else series
+        series = series_beside(source, askable.identity) if series in (source, "tinyops") else series
         apart = Services(services.settings.model_copy(update={"series": series}))
         log = apart.run_log(run_id)
         log.check_bank(askable.identity, log.pinned_bank())

@@ -43,7 +43,7 @@ def differences(old: Bank, new: Bank) -> list[Difference]:
 
 def rescore(services: Services, run_id: str, choice: BankChoice, source: str) -> tuple[str, list[Evaluation]]:
     """Estimate each step again from its stored answers, into a series of its own, whose name is returned too."""
-    stored = StoredRun(RunLog(services.store, run_id, source))
+    stored = StoredRun(run_log := RunLog(services.store, run_id, source))
     records = stored.records
     # A bank that is given here has a weighting of its own, which only one that the user asked for outranks.
     askable = replace(choice, weighting=records[0].bank.get("weighting")).open(services)
@@ -52,6 +52,8 @@ def rescore(services: Services, run_id: str, choice: BankChoice, source: str) ->
             f"The run was answered under {records[0].bank['protocols']}, and this bank asks by "
             f"{askable.identity['protocols']}. Ask the checkpoints again with `tinyops watch --once --series NAME`."
         )
+    if "extractors" in askable.identity:  # the stored grades are taken as they are
+        run_log.check_extractors(askable.identity, records[0].bank)
     scoring = Scoring.beside(services, askable, run_id, source)
     evaluations = [_rescore_step(scoring, step) for step in stored]
     services.outbox.send(run_id)

@@ -1,4 +1,4 @@
-# MMLU-Pro as its authors run it: worked examples, then the letter after "the answer is".
+# MMLU-Pro as its authors run it: worked examples, then their three steps for reading the letter.
 # Fields: question, choices, answer (a position from 0); shots also need solution, the worked answer.
 preamble: >+
   The following are multiple choice questions (with answers) about {{ subscenario | replace('_', ' ') }}.
@@ -17,4 +17,5 @@ scoring:
   stop: ["Question:"]
   target: "{{ answer if answer in letters | list else letters[answer | int(none)] }}"
   solution: '{{ solution | replace("A: Let''s think step by step.", "") | trim }}'
+  # This very pattern stands for all three: "answer is", else "Answer:", else the last letter that stands alone.
   pattern: 'answer is \(?([A-J])\b'
