@@ -34,6 +34,7 @@ def report_cases(path: Path) -> None:
 
 
 def report_times() -> None:
+    """Print the CPU time for prose, and for the slowest of the loops that a broken model might write."""
     for name in ("gsm8k_chat", "mmlu_pro_chat", "mmlu_pro"):
         protocol, seconds = tinyops.load_protocol(name), {}
         for loop in LOOPS:

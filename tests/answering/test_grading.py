@@ -97,7 +97,7 @@ def test_mathematical_equivalence_off_the_main_thread():
 def test_an_endless_comparison_fails_and_the_next_one_works():
     equivalent = Equivalence(cpu_seconds=0.7)
     with pytest.raises(GradingError, match="did not decide"):
-        equivalent(r"\boxed{9^{9^{9^{9}}}}", ["2"])
+        equivalent(r"\boxed{\sum_{k=1}^{99999999} \sin(k^2)}", ["2"])
     assert equivalent(r"\boxed{2.0}", ["2"])
 
 

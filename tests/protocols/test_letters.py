@@ -41,6 +41,9 @@ STATED = [
     "The answer is (C).<|im_end|>",
     "答案：C",
     "故选C。",
+    "正确选项是C",
+    "**Final answer** C",
+    "So the answer's C",
     "La respuesta es C.",
     "Réponse : C",
 ]
@@ -80,6 +83,14 @@ TALKING_ON = [
     "A first guess: the answer is A. No, the answer is (C).",
     "The answer is (A). Wait, that's wrong. It is (C).",
     "Answer: A\nActually, it's C.",
+    "Answer: A\nCorrection: C",
+    "The answer is (A)... no, (C).",
+    "The answer is (A). Actually, (C) is correct.",
+    "The answer is A. Hmm, on second thought, C.",
+    "The answer is (C). No, A is wrong.",
+    "I first thought the answer is (A), but it is (C).",
+    "The answer is (C).\nThe next best option is (B).",
+    "The answer is (C).\nAnother possible answer is (B).",
 ]
 WEAKER = [
     "c",
@@ -98,6 +109,7 @@ WEAKER = [
     "C\nA. Paris is not.\nB. Oslo is not.",
     "The capital on the Tiber is Rome, which matches option (C).",
     "That leaves **C**.",
+    "Rome lies on the Tiber. Therefore, C.",
 ]
 NO_ANSWER = [
     "",
@@ -124,6 +136,8 @@ NO_ANSWER = [
     "The answer is A or B",
     "The answer is either (A) or (C).",
     "The answer is A/C",
+    "The answer is (A|B|C|D)",
+    "The answer is anything but (A).",
     "The answer is (A) and (C).",
     "The answer is C, or possibly D.",
     "The answer is (A), (B) or (C).",

@@ -36,6 +36,7 @@ NOTATION = {
     "8,\\!000": "8000",
     "8\u202f000": "8000",
     "1 000 000": "1000000",
+    "$18,000/year": "18000",
     "18 m^2": "18",
     "18 \\text{ cm}^{2}": "18",
     "18 m²": "18",
@@ -71,6 +72,9 @@ BOXES = {
     "The answer is 9 eggs at $2, or \\boxed{18}.": "18",
 }
 STATEMENTS = {
+    "Answer: 18 dollars per day at the market\n\nExplanation: she has 9 eggs": "18",
+    "The answer is 16... no, 18.": "18",
+    "####18\nChecked in 2 ways.": "18",
     "**Answer: 18**\n\nShe sells 9 eggs.": "18",
     "**Answer: 18** … 9 eggs": "18",
     "**Answer:** $18 per day (9 eggs at $2 each)": "18",
@@ -90,6 +94,7 @@ STATEMENTS = {
     "#### 1. Eggs\nThere are 9.\n#### 2. Money\nThey bring $18.": "18",
 }
 WEAKER = {
+    "It is 5 more than 20, so 20+5 = 25": "25",
     "She makes **$18** from 9 eggs.": "18",
     "She makes $18 (9 eggs at $2).": "18",
     "**Step 3:** she makes 18": "18",
@@ -114,6 +119,8 @@ NO_ANSWER = [
     "\\boxed{0.\\overline{3}}",
     "\\boxed{(3, 4)}",
     "\\boxed{3, 4}",
+    "\\boxed{[1,2]}",
+    "\\boxed{36 \\over 2}",
     "\\boxed{3:45}",
     "\\boxed{10-12}",
     "\\boxed{3} or \\boxed{4}",

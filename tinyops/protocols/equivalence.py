@@ -15,11 +15,15 @@ from typing import Any
 
 from tinyops.errors import GradingError
 from tinyops.protocols.extractors import final_expression, last_box
-from tinyops.protocols.extractors.expressions import as_box, clash
+from tinyops.protocols.extractors.expressions import as_box, clash, with_percent_of
 
 CPU_SECONDS = 5.0
 _DIGITS = 400
 """math-verify takes a difference for zero if it vanishes at this many decimal places."""
+_MOST_CHARACTERS = 2000
+"""A longer expression is a model repeating itself, and is not parsed."""
+_LARGEST_EXPONENT = 10**5
+"""A power or a factorial beyond this is not worked out, and so equals only what is written in the same way."""
 _ROUNDING = 5e-6
 """The relative error of a decimal with six significant digits."""
 
@@ -37,6 +41,9 @@ class Equivalence:
         targets = [as_box(last_box(target) or target.strip().strip("$")) for target in targets]
         if given in targets:
             return True
+        if len(given) > _MOST_CHARACTERS:
+            return None
+        targets += [variant for target in targets if (variant := with_percent_of(given, target)) != target]
         if not (targets := [target for target in targets if not clash(given, target)]):
             return False
         with self._lock:
@@ -74,10 +81,21 @@ def _equal(target: Any, given: Any) -> bool:
     """Compare two parsed answers exactly, since math-verify would round both to six decimal places."""
     from math_verify import verify
 
+    if _is_huge(target) or _is_huge(given):
+        return bool(target == given)
     exact = [_without_floats(one) for one in (target, given)]
     if verify(*exact, numeric_precision=_DIGITS, timeout_seconds=None):
         return not _differ_minutely(*exact)
     return verify(target, given, timeout_seconds=None) and (_rounds(target, given) or _rounds(given, target))
+
+
+def _is_huge(parsed: Any) -> bool:
+    """Return whether an expression holds a power or a factorial that would take too long to work out."""
+    from sympy import Pow, factorial, postorder_traversal
+
+    # Inner parts come first, so no part that is evaluated here is huge itself.
+    sizes = (part.args[-1] for part in postorder_traversal(parsed) if isinstance(part, Pow | factorial))
+    return any((size := abs(one.evalf())).is_Float and size > _LARGEST_EXPONENT for one in sizes if one.is_number)
 
 
 def _differ_minutely(first: Any, second: Any) -> bool:

@@ -1,4 +1,4 @@
-# GSM8K for chat and reasoning models: no shots, then the boxed number, or else the last one.
+# GSM8K for chat and reasoning models: no shots, then the number that the model settles on.
 # Fields: question, answer.
 chat: true
 prompt: |-

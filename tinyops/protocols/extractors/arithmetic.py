@@ -40,13 +40,13 @@ _SPELLINGS = (
     (r"\b([A-Z]{1,2})\d(?![.,]?\d)", r"\1"),  # nor is that of CO2
 )
 _NUMERAL = re.compile(
-    r"""(?: (?:\d{1,3}(?:,\d\d){0,9}(?:,\d{3})+ | \d{1,3}(?:\ \d{3})+ | \d{1,3}(?:'\d{3})+) (?![\d/]) | \d+ )
+    r"""(?: (?:\d{1,3}(?:,\d\d){0,9}(?:,\d{3})+ | \d{1,3}(?:\ \d{3})+ | \d{1,3}(?:'\d{3})+) (?!/?\d) | \d+ )
         (?:\.\d+)? (?:[eE][-+]?\d{1,3}(?!\d))? | \.\d+""",
     re.VERBOSE,
 )
 _TOKEN = re.compile(
     rf"""(?P<numeral> (?:(?=\d)|(?<![\w.])) (?:{_NUMERAL.pattern}) (?P<tail>(?:[,.:]\d+)*) )
-    | (?P<symbol> \\(?:pi|log|ln|exp|sin|cos|tan|binom|overline|pm|infty|[lg]eq?|neq?)(?![a-z]) | [π∞±≤≥≠] )
+    | (?P<symbol> \\(?:pi|log|ln|exp|sin|cos|tan|binom|over(?:line)?|pm|infty|[lg]eq?|neq?)(?![a-z]) | [π∞±≤≥≠] )
     | (?P<variable> (?<![A-Za-z])[xyzn]\b )
     | \\?[A-Za-z]+ | \S | \n""",
     re.VERBOSE,

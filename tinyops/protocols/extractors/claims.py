@@ -23,19 +23,25 @@ OR = r"\b(?:or|and/or)\ (?:maybe\ |perhaps\ |else\ )?" + ADVERBS
 
 _NOUN = r"""(?<![a-z])answer (?: \ (?:to|for|among|from)\ th\w+(?:\ \w+){1,2}? | \ (?:choice|option|letter|here) )?
     | \b(?:correct|right|best|final|my|closest|appropriate)\ (?:choice|option|letter|statement|response|result|one)
-    | \b(?:respuesta|resposta|risposta|réponse|antwort|ответ) (?:\ (?:cor+e\w+|final\w?))? | 答案 | 答え | 정답"""
+    | \b(?:respuesta|resposta|risposta|réponse|antwort|ответ) (?:\ (?:cor+e\w+|final\w?))?
+    | 答案 | 正确选项 | 答え | 정답"""
 _VERB = rf"""(?: is | (?:must|should|would|will|(?:has|seems|appears)\ to)\ {ADVERBS} be | remains | equals
-    | es | est | ist | lautet | é | è ) \b | [是为為は은]"""
+    | es | est | ist | lautet | é | è ) \b | [是为為选は은] | 's\b"""
 _SIGN = r"(?: [:=→⇒—\n] | [-=]> | -(?=\ ) )"
+_CORRECTION = r"\b(?:wait|actually|no|correction|on\ second\ thoughts?)"
+_ALONE = r"(?:\(?[A-Z]\)? | -?[\d,.]*\d) (?:\ is\ (?:correct|right))? (?:[.!](?!\S)|\n|\Z)"
 _CUE = rf"""(?:{_NOUN}) ["']?,?\ ? {ADVERBS} (?: (?P<verb>{_VERB}) | {_SIGN} )
     | <answer> | 故选 | \bI(?:'d|'ll|\ would|\ will)?\ (?:choose|pick|select|go\ with)\b
-    | \b(?:wait|actually|no),?\ it(?:'s|\ is|\ (?:should|must)\ be)\b"""
+    | {_CORRECTION} ,?\ it(?:'s|\ is|\ (?:should|must)\ be)\b
+    | (?: {_CORRECTION}[,:] | \bbut\ it(?:'s|\ is) | (?m:^)(?:final\ )?answer ) \ (?={_ALONE})"""
 _GAP = re.compile(rf"(?ix) (?:[\s,]|{_SIGN}){{0,6}} {ADVERBS} (?P<denial>not\ )? (?:equal\ to\ |going\ to\ be\ )?")
 # Words before a cue that make it somebody else's answer, or a supposition.
 _UNSAID = re.compile(
-    r"""(?ix) \b(?: if | whether | unless | suppose | assume | (?:might|may|could)\ (?:think|say|guess) | doubt
+    r"""(?ix) \b(?: if | whether | unless | suppose | assume | I\ (?:\w+\ )?thought | doubt
+                  | (?:might|may|could)\ (?:think|say|guess)
                   | (?:not|\w+n't|cannot)\ (?:think|believe|sure|say|mean) ) \ (?:\w+\ ){0,4}$
-    | \b(?:wrong|incorrect|tempting|common|naive|previous|earlier)\ $"""
+    | \b(?: wrong | incorrect | tempting | common | naive | previous | earlier | next | second | least | another )
+        [ -] (?:best\ |likely\ |possible\ )? $"""
 )
 _CONDITION = re.compile(r"(?i)\b(?:if|had|were|otherwise|without)\b")
 _REFUSAL = re.compile(r"(?i)(?:none|neither|unknown|unclear|undetermined|impossible)\b")

@@ -18,6 +18,7 @@ _MATHS_OR_PROSE = re.compile(
 )
 _LOOSE_ENDS = re.compile(r"\A(?:[\s,;]|(?:or|and)\b)+|(?:[\s,;(.]|\b(?:or|and))+\Z")
 _UNIT = re.compile(r"[\d}](?:\\[ ,;]|[ ~])*\\(?:text|mbox|mathrm) ?\{([A-Za-z. ]+)\}[^A-Za-z]*\Z")
+_PERCENT = re.compile(r"(?<=\d) ?(?:\\?%)?\}\Z")
 _TIME = re.compile(r"\{0?(\d\d?:[0-5]\d)\D*\Z")
 _SPELLINGS = (
     (r"×", r"\\times "),
@@ -72,6 +73,11 @@ def clash(first: str, second: str) -> bool:
     short, long = sorted(units, key=len)
     abbreviates = len(long) > _LONGEST_ABBREVIATION and re.match(".*?".join(short[:_LONGEST_ABBREVIATION]), long)
     return not (abbreviates or long in (short, f"{short}s"))
+
+
+def with_percent_of(given: str, target: str) -> str:
+    """Return the target's box with a closing percent sign if the given box has one, and else without."""
+    return _PERCENT.sub(r"\\%}" if given.endswith("%}") else "}", target)
 
 
 def _formulas(text: str) -> Iterator[tuple[str, bool]]:

@@ -20,15 +20,17 @@ _FORMULA = re.compile(r" ?(?:[=≈+*^_]|<(?!/)|\\(?:approx|cdot|times|propto|[lg
 _CONNECTIVE = r"(?:because|since|as|which|but|given|due|based|with)\b"
 _AFTER_LABEL = re.compile(rf",? (?:{_CONNECTIVE}|(?:is|and|or|not)\b|I think)")
 _CLAUSE_END = re.compile(rf"[.!](?!\S)|[\n;]|\b(?:{_CONNECTIVE}|(?:not|rather|unlike|while|whereas)\b)")
-_LISTED = re.compile(r"(?:[ ,/]|\band\b|\bor\b){1,6}")
+_LISTED = re.compile(r"(?:[ ,/|]|\band\b|\bor\b){1,6}")
 _ALTERNATIVE = re.compile(f"(?x){OR}")
+_THEREFORE = ("so", "thus", "hence", "therefore")
+_CONCLUSION = re.compile(rf"(?i)(?:[:→]|\b(?:it's|it is|{'|'.join(_THEREFORE)}),?) ?$")
 _PRAISE = re.compile(
     rf"(?x) \ is\ {ADVERBS} (?:the\ {ADVERBS})? (?:correct|right|best|answer)\b (?!\ (?:only|if|in)\b)"
 )
 _DOUBT = re.compile(
     r"""(?ix) \? | n't\b | \b(?: not | no | none | nor | neither | never | cannot | if | whether | maybe | wrong | false
     | incorrect | except | eliminat\w+ | exclud\w+ | reject\w* | discard\w* | rul\w+\ out
-    | consider | check | look )\b"""
+    | anything\ but | other\ than | consider | check | look )\b"""
 )
 
 
@@ -125,7 +127,7 @@ class _Reader:
             # A word right before a bare letter makes it a name, as in "Statement I" or "vitamin C".
             if labels and not _DOUBT.search(clause) and not self._after(labels[-1]):
                 lead = clause[: labels[0].start()].lower().split()[-1:]
-                if labels[0]["word"] or labels[0]["open"] or {*lead} <= {"so", "thus", "hence", "therefore", "that"}:
+                if labels[0]["word"] or labels[0]["open"] or {*lead} <= {*_THEREFORE, "that"}:
                     named |= {one["letter"] for one in labels}
         return Letters(named)
 
@@ -140,7 +142,7 @@ class _Reader:
         return Letters(named & self.letters)
 
     def _in_closing(self, text: str, output: str) -> Letters:
-        """Return the labels of a last sentence that ends in one which brackets, bold type, a colon or "is" marks."""
+        """Return the labels of a last sentence that ends in one which brackets, bold type, a colon or "so" marks."""
         lines = text.split("\n")
         sentence = re.split(r"(?<![A-Z])[.!?] ", lines[-1][-REACH:])[-1]
         labels = [one for one in _ANY_LABEL.finditer(sentence) if one["letter"] in self.letters and _is_label(one)]
@@ -150,7 +152,7 @@ class _Reader:
         if not before.strip("-* ") or re.search(r"(?i)\b(?:options|choices|unit)\b", before):  # it ends a list
             return Letters()
         bold = any(map(self._as_option, in_bold(output.rstrip()[-REACH:].rpartition("\n")[2])))
-        marked = bold or last["word"] or last["open"] == "(" or re.search(r"(?i)(?:[:→]|\bit(?:'s| is)) ?$", before)
+        marked = bold or last["word"] or last["open"] == "(" or _CONCLUSION.search(before)
         return Letters(one["letter"] for one in labels if marked)
 
 

@@ -20,7 +20,8 @@ _QUALIFIER = re.compile(r"(?i)\(|\b(?:in|per|for|after|at|over|on|each|every|of|
 _NOT_EXACT = re.compile(r"(?i)(?:\bnot|n't|\b(?:more|less|fewer|greater) than|\bbetween \S+ and) $")
 _REMARK = re.compile(r"(?<=[\w%.]) \((?!or )[^()]*\)(?! ?[-+*/=×])")
 _MORE_FORMULA = re.compile(r"!|(?![ghlms])[a-z]\b| [xyznie]\b| ?[-+*^] ?\w")  # 3k has a variable, and 3m a unit
-_SOLUTION_MARK = re.compile(r"(?m)^#### (?=-?[\d,.]+$)")
+_EXPLANATION = re.compile(r"(?i)\W*(?:explanation|reasoning|solution)\b")
+_SOLUTION_MARK = re.compile(r"(?m)^#### ?(?=-?[\d,.]*\d(?: [a-z]+)?\.?$)")
 
 
 def last_number(text: str, cues: Sequence[str] = ()) -> Fraction | None:
@@ -67,7 +68,7 @@ def _boxed(content: str) -> Expression | None:
         results = results[:1]  # several equations are several answers
     result = results[-1] if results else found[0]
     other = next(expressions(result.after), None)
-    in_formula = re.search(r"[-+*/^<>(] ?$", result.before) or _MORE_FORMULA.match(result.after)
+    in_formula = re.search(r"[-+*/^<>(\[] ?$", result.before) or _MORE_FORMULA.match(result.after)
     if in_formula or (other and not _QUALIFIER.search(other.before)) or _is_hedged(result):
         return replace(result, value=None)
     return result
@@ -78,14 +79,16 @@ def _stated(claim: Claim) -> Expression | None:
     text = claim.text or ""
     sentence = first_sentence(text)
     found = list(expressions(sentence))
-    if not found or not _OPENING.fullmatch(found[0].before) or re.match(r"1[.)] .*\n(?s:.*)^2[.)] ", text, re.M):
+    if not found or re.match(r"1[.)] .*\n(?s:.*)^2[.)] ", text, re.MULTILINE):  # numbered steps
         return None
-    result = found[0]
+    result, rest = found[0], text[len(sentence) :]
+    if not _OPENING.fullmatch(result.before):
+        return None
     for one in found[1:]:
         if one.before.rstrip().endswith("=") and not re.search(r"[(,;:]|because|since", one.before):
             result = one
     is_working = result is not found[0] or len(result.after.split()) > _MOST_UNIT_WORDS
-    if claim.heading and is_working and re.search(r"\d", text[len(sentence) :]):
+    if claim.heading and is_working and re.search(r"\d", rest) and not _EXPLANATION.match(rest):
         return None
     return replace(result, value=None) if _is_hedged(result) else result
 
@@ -99,7 +102,8 @@ def _closing(text: str, output: str) -> Expression | None:
     stressed = {one.value for one in bold if not one.before and not one.after.startswith((".", ":", ")"))}
     matching = [one for one in found if {one.value} == stressed and "=" not in one.after]
     result = (matching or found)[-1]
-    offered = [one for one in found if _is_hedged(one, lists=False) and len(one.after) - len(result.after) < _NEARBY]
+    nearby = (one for one in found if len(one.after) - len(result.after) < _NEARBY)
+    offered = _NOT_EXACT.search(result.before) or any(_has_rival(one, lists=False) for one in nearby)
     is_operand = re.match(r" ?[-+*/=] ?$", result.after)
     return replace(result, value=None) if offered or is_operand else result
 
@@ -110,11 +114,16 @@ def _last_line_with_digit(text: str) -> str:
     return re.sub(r"^- ", "", line[:end] if end <= REACH else line[end - REACH : end].partition(" ")[2])
 
 
-def _is_hedged(found: Expression, lists: bool = True) -> bool:
-    """Return whether the number is denied, is a bound, or has another one offered right after it."""
+def _is_hedged(found: Expression) -> bool:
+    """Return whether the number is denied, is a bound, or is one of several."""
+    return bool(_NOT_EXACT.search(found.before)) or _has_rival(found, lists=True)
+
+
+def _has_rival(found: Expression, lists: bool) -> bool:
+    """Return whether another number is offered next, after "or", and with `lists` also after a comma or "to"."""
     other = next(expressions(found.after[: 2 * _NEARBY]), None)
     if other and other.value != found.value and _ALTERNATIVE.fullmatch(other.before):
         is_restated = "%" in other.before + other.after[:1]
         is_listed = other.before.strip() in (",", "to")
         return not is_restated and (not is_listed or (lists and len(other.after.split()) < 2))
-    return bool(_NOT_EXACT.search(found.before))
+    return False
