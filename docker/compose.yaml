@@ -9,6 +9,8 @@ x-ray: &ray
   RAY_AUTH_MODE: token
   RAY_AUTH_TOKEN: ${RAY_AUTH_TOKEN:?set it to a long random string}
   MLFLOW_TRACKING_URI: http://mlflow:5000
+  HF_TOKEN: ${HF_TOKEN:-}
+  TINYOPS_WEBHOOK_URL: ${TINYOPS_WEBHOOK_URL:-}
 
 services:
   postgres:
@@ -44,6 +46,7 @@ services:
   worker:
     build: {context: .., dockerfile: docker/Dockerfile, target: gpu}
     restart: unless-stopped
+    user: &owner ${CHECKPOINT_OWNER:-1000}  # safetensors lets no other user read or link the weights
     command: ray start --block --address head:6379
     environment: *ray
     volumes: ["${CHECKPOINTS:?set it to the folder that the trainer saves to}:/checkpoints:ro"]
@@ -54,6 +57,7 @@ services:
   # A driver must run on a node of the cluster, so the watcher brings a node without resources.
   watcher:
     <<: *cpu
+    user: *owner
     command:
       - sh
       - -c

@@ -1,5 +1,7 @@
 import logging
 import os
+import re
+import shlex
 import sys
 from pathlib import Path
 
@@ -89,6 +91,31 @@ def cli(request, monkeypatch):
     for name in ("handlers", "propagate"):  # which a command takes over
         monkeypatch.setattr(logger, name, getattr(logger, name))
     return lambda *arguments: CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
+class Parsed(Exception):
+    """A command has read its options and settings, and is about to work."""
+
+
+@pytest.fixture
+def parses(cli, monkeypatch):
+    """Say whether a line's options, settings and example files are all valid, without doing its work."""
+
+    def stop(*_):
+        raise Parsed
+
+    def parses(line):
+        words = shlex.split(re.split(r" [|>] ", line)[0], comments=True)[1:]
+        try:
+            cli(*words)
+        except Parsed:
+            return all(Path(word).exists() for word in words if word.startswith("conf/"))
+        return False
+
+    monkeypatch.chdir(Path(__file__).parents[1])
+    monkeypatch.setattr(Services, "__enter__", stop)
+    monkeypatch.setattr("tinyops.cli.job.run_as_job", stop)
+    return parses
 
 
 @pytest.fixture(scope="session")

@@ -39,6 +39,15 @@ def test_the_compose_file_is_valid_and_publishes_on_loopback_only():
     assert [port["host_ip"] for service in services.values() for port in service.get("ports", ())] == ["127.0.0.1"] * 2
 
 
+def test_the_services_that_read_checkpoints_run_as_their_owner_and_get_the_secrets():
+    given = dict.fromkeys(("RAY_AUTH_TOKEN", "POSTGRES_PASSWORD", "BANK", "CHECKPOINTS"), "/x")
+    secrets = {"HF_TOKEN": "token", "TINYOPS_WEBHOOK_URL": "https://hooks.example/x"}
+    command = [tool("docker-compose"), "--file", ROOT / "docker/compose.yaml", "config"]
+    config = subprocess.check_output(command, env=os.environ | given | secrets | {"CHECKPOINT_OWNER": "1234:99"})
+    for service in map(yaml.safe_load(config)["services"].get, ("worker", "watcher")):
+        assert (service["user"], secrets.items() <= service["environment"].items()) == ("1234:99", True)
+
+
 def test_the_dockerfile_passes_its_linter():
     linted = subprocess.run(
         [tool("dockerfile-utils"), "lint", ROOT / "docker/Dockerfile"], capture_output=True, text=True
@@ -46,12 +55,12 @@ def test_the_dockerfile_passes_its_linter():
     assert (linted.returncode, linted.stdout) == (0, "")
 
 
-def test_the_kuberay_manifest_has_valid_pods_and_a_command_that_parses(cli):
+def test_the_kuberay_manifest_has_valid_pods_and_a_command_that_parses(parses):
     job = yaml.safe_load((ROOT / "jobs/kuberay-watch.yaml").read_text())["spec"]
     for group in (job["rayClusterSpec"]["headGroupSpec"], *job["rayClusterSpec"]["workerGroupSpecs"]):
         pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "pod"}} | group["template"]
         kubernetes_validate.validate(pod, "1.33", strict=True)
-    assert cli(*shlex.split(job["entrypoint"])[2:], "--help").exit_code == 0
+    assert parses(shlex.join(shlex.split(job["entrypoint"])[1:]))
 
 
 @pytest.mark.servers

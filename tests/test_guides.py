@@ -8,7 +8,6 @@ import pytest
 
 from tests.models import save_tiny
 from tinyops.settings import Settings
-from tinyops.workflows.services import Services
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -41,31 +40,6 @@ def test_from_a_spreadsheet_to_cheap_scores(cli, warm_pool, tmp_path, monkeypatc
     assert "fitted on 5 models" in said[2]
     assert "capitals: all 6 items are asked" in said[2]
     assert re.findall(r"^ +(\d) ", said[3], re.MULTILINE) == list("12345")
-
-
-class Parsed(Exception):
-    """A command has read its options and settings, and is about to work."""
-
-
-@pytest.fixture
-def parses(cli, monkeypatch):
-    """Say whether a line's options, settings and example files are all valid, without doing its work."""
-
-    def stop(*_):
-        raise Parsed
-
-    def parses(line):
-        words = shlex.split(re.split(r" [|>] ", line)[0], comments=True)[1:]
-        try:
-            cli(*words)
-        except Parsed:
-            return all(Path(word).exists() for word in words if word.startswith("conf/"))
-        return False
-
-    monkeypatch.chdir(ROOT)
-    monkeypatch.setattr(Services, "__enter__", stop)
-    monkeypatch.setattr("tinyops.cli.job.run_as_job", stop)
-    return parses
 
 
 @pytest.mark.parametrize(

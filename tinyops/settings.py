@@ -33,6 +33,7 @@ class Settings(BaseSettings):
 
     tracking_uri: Address | None = None
     experiment: str = "tinyops"
+    experiment_folder: Annotated[str, Field(pattern=r"^/")] = "/Shared"
     series: Annotated[str, Field(pattern=r"^\w[\w-]{0,60}$")] = "tinyops"
 
     engine: EngineName = "auto"

@@ -70,7 +70,7 @@ def test_a_job_runs_on_the_gpu_node_and_survives_its_loss(tiny_bank, tmp_path, m
 
         command = [*TINYOPS, "doctor", tmp_path / "run", *options, "--json"]
         doctor = subprocess.run(command, env=environ | cluster.environment, capture_output=True, text=True)
-        assert [check["passed"] for check in json.loads(doctor.stdout)] == [True] * 5, doctor.stderr
+        assert [check["passed"] for check in json.loads(doctor.stdout)] == [True] * 9, doctor.stderr
 
 
 def test_every_step_gets_one_point_through_kills_outages_and_a_full_disk(tiny_bank, tmp_path):

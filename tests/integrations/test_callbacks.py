@@ -1,7 +1,10 @@
 """Real training runs, whose checkpoints a real watcher scores."""
 
+import errno
 import os
 import signal
+from pathlib import Path
+from unittest.mock import Mock
 
 import mlflow
 import pytest
@@ -10,8 +13,9 @@ import torch
 from tests.banks import steps
 from tests.models import save_tiny, tiny_model, tiny_tokenizer
 from tests.processes import wait_until
-from tinyops.checkpoints.holding import FOLDER
+from tinyops.checkpoints.holding import FOLDER, Holding
 from tinyops.checkpoints.locate import open_checkpoint
+from tinyops.checkpoints.saved import describe_saved
 from tinyops.integrations.scorer import Scorer
 
 TEXTS = [{"input_ids": tokens, "labels": tokens} for tokens in torch.arange(2, 130).reshape(16, 8)]
@@ -109,3 +113,22 @@ def test_a_watcher_that_fails_raises_nothing_in_the_trainer(tmp_path, caplog):
         wait_until(lambda: "its watcher has ended" in caplog.text)
         scorer.score(save_tiny(tmp_path / "step-1"), 1)
     assert "could not score 1 checkpoints" in caplog.text
+
+
+def test_a_launchers_thread_limit_stays_with_the_trainer_whose_ranks_do_not_time_out(tmp_path, monkeypatch):
+    watcher = Mock()
+    monkeypatch.setattr("tinyops.integrations.scorer.WatcherProcess", watcher)
+    for name, value in {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "8", "OMP_NUM_THREADS": "1"}.items():
+        monkeypatch.setenv(name, value)
+    Scorer(tmp_path, "starter", devices="cpu").close()
+    assert not watcher.call_args.args[1].keys() & {"OMP_NUM_THREADS", "RANK", "WORLD_SIZE"}
+    assert 0 < watcher.return_value.finish.call_args.args[0] < 600 / 2
+
+
+def test_a_hard_link_that_fails_is_reported_once(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(Path, "hardlink_to", Mock(side_effect=PermissionError(errno.EPERM, "Operation not permitted")))
+    holding = Holding(tmp_path, "owner", 1)
+    for step in (1, 2):
+        saved = describe_saved(save_tiny(tmp_path / f"step-{step}"), step, f"step-{step}")
+        assert holding.hold(saved).place == saved.place
+    assert caplog.text.count("(Operation not permitted)") == 1

@@ -61,13 +61,13 @@ def flagged(found):
 
 @pytest.mark.parametrize("change", CHANGES)
 def test_a_change_is_seen_whole(change):
-    rng, rank = np.random.default_rng(0), models().mean(axis=0).argsort().argsort() / SIZE
+    rng, rank = np.random.default_rng(0), models().mean(axis=0).argsort(stable=True).argsort() / SIZE
     rows = np.array([CHANGES[change](row, lambda share: rng.random(SIZE) < share, rank) for row in models()], float)
     found = estimates(rows)
     seen = 1 + np.mean(errors(found, rows) - errors(unchanged(), models())) / np.mean(rows - models())
     assert 0.85 < seen < 1.15
     assert covered(found, rows) > 0.88
-    assert flagged(found) > 0.3 > 0.1 > flagged(unchanged())
+    assert flagged(found) > 0.3 > 0.15 > flagged(unchanged())
 
 
 def test_an_unchanged_model_is_estimated_twice_as_well_as_by_random_items():

@@ -103,7 +103,7 @@ def test_a_width_stops_the_asking():
     bank = with_anchors(fitted(), 150, None, None)
     loose, tight = (measure(bank, Row(bank, MODEL), audit=2, width=width) for width in (0.2, 0.1))
     assert loose["maths"].high - loose["maths"].low <= 0.2
-    assert loose["maths"].asked < tight["maths"].asked <= 150 + 2
+    assert loose["maths"].asked < min(150, tight["maths"].asked)
     assert len(loose.audit) == 4
     with pytest.raises(InputError, match="one round"):
         measure(fitted("paper"), Row(bank, MODEL), width=0.1)

@@ -24,13 +24,13 @@ def with_new_skill(count, first_seed=0):
 def test_a_refit_learns_the_new_models_and_keeps_the_old(tmp_path):
     w = world()
     parent = replace(w.bank, about={"private": True, "credit": "somebody"})
-    version = refit_bank(parent, w.table(with_new_skill(4)))
+    version = refit_bank(parent, w.table(with_new_skill(8)))
     later, old = with_new_skill(12, first_seed=50), [w.answers(seed / 50 - 3.5, seed) for seed in range(100, 200)]
     assert version.about["refit"]["better"]
     assert error(version, later) < error(parent, later) / 2
     assert error(version, old) < 1.3 * error(parent, old)
     assert version.about.items() >= {"private": True, "credit": "somebody", "parent": parent.digest}.items()
-    assert len(version.models) == len(parent.models) + 4
+    assert len(version.models) == len(parent.models) + 8
     version.save(tmp_path / "next")
     assert tinyops.load_bank(tmp_path / "next").digest == version.digest
 
@@ -50,7 +50,9 @@ def test_a_leaking_model_is_never_fitted_to_and_its_anchors_are_retired():
     version = refit_bank(w.bank, w.table([leaking, leaking]))
     assert (version.models, version.about["refit"]["better"]) == (w.bank.models, False)
     assert set(version.fixed_anchors()).isdisjoint(w.bank.fixed_anchors())
-    assert error(version, [leaking]) < error(w.bank, [leaking]) / 2
+    before, after = (tinyops.measure(bank, Row(bank, leaking)).mean.score for bank in (w.bank, version))
+    assert before > leaking.mean() + 0.1
+    assert after == pytest.approx(w.answers(-0.5).mean(), abs=0.04)
 
 
 def test_responses_that_cannot_refit_are_refused():

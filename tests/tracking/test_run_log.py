@@ -7,11 +7,13 @@ from dataclasses import replace
 import pytest
 
 from tests.banks import points
-from tinyops.errors import BankError, TrackingError
+from tinyops.errors import BankError, LoginError, TrackingError
 from tinyops.records import Answer, Origin
 from tinyops.results import Estimate, Result
 from tinyops.tracking.record import RECORD, Record, read_record, write_record
+from tinyops.tracking.run_log import RunLog
 from tinyops.workflows.evaluation import estimate_metrics
+from tinyops.workflows.services import Services
 
 ANSWERS = [
     Answer("007", "quiz", 1.0, "=cmd|<b>", "é\x00", log_likelihoods=(-1.5, -2.0)),
@@ -47,7 +49,7 @@ def test_rivals_for_a_step_log_one_point(services, run_id, tmp_path):
     assert points(services, run_id) == [(1, winner.metrics["mean/gp_irt"])]
 
 
-def test_a_claim_whose_writer_died_is_finished_by_the_next(services, run_id, tmp_path):
+def test_a_run_of_the_first_release_is_finished_and_resumed(services, run_id, tmp_path):
     client, lost = services.store.client, record(run_id, score=0.25)
     client.log_artifacts(run_id, str(written(tmp_path / "r", lost)), lost.artifact_path)
     claim = {"fingerprint": "a", "stamp": "", "time": lost.time, "path": lost.artifact_path}
@@ -55,6 +57,56 @@ def test_a_claim_whose_writer_died_is_finished_by_the_next(services, run_id, tmp
     for _ in range(2):
         services.run_log(run_id).finish_interrupted()
     assert points(services, run_id) == [(1, 0.25)]
+    log = services.run_log(run_id)
+    for number, (step, weights) in enumerate([(1, "a"), (2, "a"), (1, "b")]):
+        log.deliver(written(tmp_path / str(number), record(run_id, step, weights)))
+    assert points(services, run_id) == [(1, 0.25), (1, 0.5), (2, 0.5)]
+    assert [(claim.step, claim.number, claim.fingerprint) for claim in log.claims()] == [
+        (1, 0, "a"),
+        (1, 1, "b"),
+        (2, 0, "a"),
+    ]
+
+
+def test_a_claim_whose_writer_died_is_finished_by_the_next(services, run_id, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(RunLog, "_publish", lambda *_: None)
+        services.run_log(run_id).deliver(written(tmp_path / "r", record(run_id, score=0.25)))
+    assert points(services, run_id) == []
+    for _ in range(2):
+        services.run_log(run_id).finish_interrupted()
+    assert points(services, run_id) == [(1, 0.25)]
+
+
+def test_steps_add_no_parameters_to_the_run_and_rivals_agree_across_the_journals_pages(
+    services, run_id, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("tinyops.tracking.journal.PAGE_SIZE", 3)
+    folders = [written(tmp_path / str(n), record(run_id, step=n // 2, score=n / 20, time=1000 + n)) for n in range(16)]
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(services.run_log(run_id).deliver, folders))
+    records = services.run_log(run_id).records()
+    assert points(services, run_id) == [(step, one.metrics["mean/gp_irt"]) for step, one in enumerate(records)]
+    run = services.store.run(run_id)
+    assert (len(records), sorted(run.data.params)) == (8, ["tinyops.bank", "tinyops.journal"])
+
+    reads, get_run = [], services.store.client.get_run
+    monkeypatch.setattr(services.store.client, "get_run", lambda one: reads.append(one) or get_run(one))
+    services.store.client.delete_run(run.data.params["tinyops.journal"])
+    assert (len(services.run_log(run_id).claims()), len(reads)) == (8, 2)
+    assert len(Services(services.settings).run_log(run_id).claims()) == 8
+
+
+def test_a_login_that_cannot_use_the_shared_experiment_keeps_the_journal_beside_its_run(
+    services, run_id, tmp_path, monkeypatch
+):
+    def refuse(*_):
+        raise LoginError("403")
+
+    monkeypatch.setattr(services.store, "new_run", refuse)
+    services.run_log(run_id).deliver(written(tmp_path / "r", record(run_id)))
+    page = services.store.run(services.store.run(run_id).data.params["tinyops.journal"])
+    assert (points(services, run_id), page.data.tags["mlflow.parentRunId"]) == ([(1, 0.5)], run_id)
 
 
 def test_a_score_clears_its_steps_failure(services, run_id, tmp_path):

@@ -63,13 +63,13 @@ def test_an_episode_is_announced_once_and_ends_when_the_drift_does(cli, services
         assert "Drift in quiz (bias)" in refused.stderr
         assert "did not take the alert" in refused.stderr
         assert [cli("drift", "--bank", name, "--run-id", run_id).exit_code for _ in range(2)] == [3, 3]
-        log_results(services, run_id, name, calm, [7, 8, 9, 10])
+        log_results(services, run_id, name, calm, range(7, 14))
         recovered = cli("drift", "--bank", name, "--json")
     (body,) = taken
     assert "points too low" in body["text"]
     assert [one["state"] for one in json.loads(recovered.stdout)["runs"][0]["alerts"]] == ["recovered"]
     assert recovered.exit_code == 0
-    assert points(services, run_id, "tinyops/quiz/drift_alert") == [(6, 1), (10, 0)]
+    assert points(services, run_id, "tinyops/quiz/drift_alert") == [(6, 1), (13, 0)]
     assert SECRET not in refused.output + repr(services.store.run(run_id)) + repr(load_settings())
     assert load_settings().as_variables()["TINYOPS_WEBHOOK_URL"] == url  # for a callback's watcher
 

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import tinyops
-from tests.banks import tiny_items
+from tests.banks import ANCHORS, tiny_items
 from tests.models import save_tiny
 from tinyops.bank.combine import combine_banks
 from tinyops.errors import BankError
@@ -17,6 +17,8 @@ from tinyops.readers.identity import text_hash
 from tinyops.workflows.asking import BankChoice
 from tinyops.workflows.banks import BUILT_IN
 from tinyops.workflows.demo.items import PROTOCOLS, starter_items, training_items
+from tinyops.workflows.text import with_text
+from tinyops.workflows.text_cache import TextCache
 
 PUBLIC = {"arc_challenge": 1172, "gsm8k": 1319, "mmlu_pro": 12032}
 
@@ -44,13 +46,64 @@ def test_the_starter_bank_holds_the_generators_items_and_none_that_is_trained_on
     )
 
 
-def test_text_is_matched_by_its_hash_and_other_text_is_refused(services, tiny_bank):
+@pytest.fixture
+def bare(tiny_bank):
     whole = tinyops.load_bank(tiny_bank)
-    bare = replace(whole, items=tuple(replace(one, fields={"text_hash": text_hash(one.fields)}) for one in whole.items))
+    return replace(whole, items=tuple(replace(one, fields={"text_hash": text_hash(one.fields)}) for one in whole.items))
+
+
+def test_text_is_matched_by_its_hash_and_another_benchmark_is_refused(services, tiny_bank, bare):
     renamed = tiny_items().sample(frac=1, random_state=0).assign(item_id=list(tiny_items().item_id))
-    assert BankChoice(bare, renamed).open(services).bank.digest == whole.digest
-    with pytest.raises(BankError, match=r"lacks 1 of .* 'c7'"):
-        BankChoice(bare, tiny_items().replace("Which is 7?", "Which is seven?")).open(services)
+    assert BankChoice(bare, renamed).open(services).bank.digest == tinyops.load_bank(tiny_bank).digest
+    with pytest.raises(BankError, match=r"lacks 5 of .* 'c7'"):
+        BankChoice(bare, tiny_items().replace("7\\?", "seven?", regex=True)).open(services)
+
+
+def test_a_later_edition_is_asked_as_it_is_and_said_to_differ_once(make_services, bare, tmp_path, caplog):
+    services, items = make_services(cache_dir=tmp_path), tiny_items().replace("Which is 7?", "Which is seven?")
+    items.loc[items.item_id == "c9", ["item_id", "question"]] = "c99", "Which is new?"
+    first, second = (BankChoice(bare, given).open(services) for given in (items, None))
+    assert BankChoice(bare, items).open(services).bank.digest == first.bank.digest == second.bank.digest
+    assert caplog.text.count("The table differs from the bank's: 1 items are revised, 1 added and 1 removed") == 1
+    bank = first.bank
+    assert sorted(item.fields["question"] for item in bank.items) == sorted(items.question)
+    assert "Which is seven?" in first.prompt_for("c7").question
+
+    before, after = (one.staged["colours"].population for one in (bare, bank))
+    for item in ("c8", "c10", "c47"):
+        assert (after.logits[:, bank.column_of[item]] == before.logits[:, bare.column_of[item]]).all()
+    assert before.loadings[7].any()
+    assert not after.loadings[7].any()
+    assert (after.logits[:, 7] == after.logits[:, -1]).all()
+    right = {item.item_id: float(len(item.fields["question"]) > 12) for item in bank.items}
+    for method in (bank, replace(bank, other_protocol=bank.scenarios)):
+        assert tinyops.measure(method, lambda ids: list(map(right.get, ids)), audit=3)["colours"].asked >= ANCHORS
+    assert tinyops.estimate(bank, right)["colours"].score == pytest.approx(2 / 48)
+
+
+def test_local_copies_are_needed_once(make_services, bare, tmp_path):
+    services = make_services(cache_dir=tmp_path)
+    bank = replace(bare, protocols={name: one.model_copy(update={"shots": 1}) for name, one in bare.protocols.items()})
+    shots = [tiny_items().assign(question=lambda table: start + table.question) for start in ("First: ", "Second: ")]
+    first = BankChoice(bank, tiny_items(), fewshot=shots[0]).open(services)
+    assert "Second: " in BankChoice(bank, fewshot=shots[1]).open(services).prompt_for("c0").shots[0][0]
+    assert BankChoice(bank).open(services).bank.digest == first.bank.digest
+
+    private, elsewhere = replace(bank, about={"private": True}), make_services(cache_dir=tmp_path / "other")
+    BankChoice(private, tiny_items(), fewshot=shots[0]).open(elsewhere)
+    assert not (tmp_path / "other").exists()
+
+
+def test_mmlu_pro_with_revised_items_is_estimated_as_well_as_before(make_services, shared, tmp_path):
+    folder = shared / "data/matrices/mmlu_pro"
+    items = pd.concat(pd.read_json(file, lines=True) for file in sorted(folder.glob("items*.jsonl")))
+    items.loc[items.item_id.isin(items.item_id[::1000]), "question"] += " Choose one."
+    old = tinyops.load_bank("mmlu_pro")
+    new = with_text(old, items[3:], TextCache(old, make_services(cache_dir=tmp_path).settings))
+    assert (len(new.items), len(new.about["unknown"])) == (len(items) - 3, 12)
+    row = pd.read_parquet(folder / "responses.parquet").iloc[0]
+    found = tinyops.measure(new, lambda ids: row[ids].tolist()).mean
+    assert found.low < row[list(new.column_of)].mean() < found.high < found.low + 0.16
 
 
 def as_on_the_hub(name, row):

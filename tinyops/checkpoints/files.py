@@ -109,6 +109,8 @@ def tensor_shapes(shards: Sequence[Path]) -> dict[str, list[int]]:
     shapes: dict[str, list[int]] = {}
     for shard in shards:
         if shard.suffix == ".safetensors":
+            if shard.exists() and not os.access(shard, os.R_OK):
+                raise CheckpointError(f"This user may not read {shard}. Run tinyops as the user who saves checkpoints.")
             try:
                 with safe_open(shard, "numpy") as tensors:
                     shapes |= {name: tensors.get_slice(name).get_shape() for name in tensors.keys()}  # noqa: SIM118

@@ -1,9 +1,11 @@
 """Keeping a checkpoint's files after the trainer has deleted or overwritten them, until it is scored."""
 
 import contextlib
+import errno
 import shutil
 import tempfile
 import time
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote, unquote
@@ -11,6 +13,7 @@ from urllib.parse import quote, unquote
 from filelock import FileLock, Timeout
 
 from tinyops.checkpoints.saved import Saved, describe_saved
+from tinyops.progress import log
 
 FOLDER = "_tinyops_held"
 """The Hugging Face Trainer neither rotates nor uploads a folder with such a name."""
@@ -26,6 +29,7 @@ class Holding:
         self.owner, self.folder = owner, watched / FOLDER / owner
         self._watched, self._most_bytes = watched, most_gb * 1e9
         self._lock = FileLock(self.folder / "watcher.lock", blocking=False, thread_local=False)
+        self._reported: set[int | None] = set()
 
     def hold(self, saved: Saved) -> Saved:
         """Return the checkpoint in a safe place, or as it is where the disk cap or the file system forbids that."""
@@ -33,7 +37,7 @@ class Holding:
         # A link would share whatever the next save writes to the same file.
         copies = saved.may_be_reused and FOLDER not in source.resolve().parts
         if not target.exists() and (copies or source != self._watched) and self._has_room(saved):
-            with contextlib.suppress(OSError):
+            with self._reporting_faults(saved):
                 self.folder.mkdir(parents=True, exist_ok=True)
                 with tempfile.TemporaryDirectory(prefix=".", dir=self.folder) as scratch:
                     draft = Path(scratch, "files")
@@ -97,6 +101,23 @@ class Holding:
                 self._lock.release()
             self.folder.rmdir()
             self.folder.parent.rmdir()
+
+    @contextlib.contextmanager
+    def _reporting_faults(self, saved: Saved) -> Iterator[None]:
+        """Say once for each cause why checkpoints cannot be held. Scoring goes on from their own folders."""
+        try:
+            yield
+        except OSError as error:
+            is_a_race = error.errno in (errno.ENOENT, errno.ENOTEMPTY)  # with the trainer, or another watcher
+            if not is_a_race and error.errno not in self._reported:
+                self._reported.add(error.errno)
+                log.warning(
+                    "Cannot hold %s in %s (%s), so a checkpoint that is deleted before its turn gets no score. "
+                    "Hard links need a file system that has them, and the user who owns the checkpoints.",
+                    saved.name or saved.place,
+                    self.folder,
+                    error.strerror,
+                )
 
     def _place(self, saved: Saved) -> Path:
         return self.folder / f"{saved.step}@{saved.stamp}@{quote(saved.name, safe='=@+, ')}"

@@ -4,6 +4,7 @@ import atexit
 import gc
 from functools import partial
 from importlib import import_module
+from typing import Annotated
 
 import typer
 
@@ -33,6 +34,25 @@ _group = partial(
 )
 
 app = _group(help="Benchmark scores for every training checkpoint, from about 100 items each.")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"tinyops {version('tinyops')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
 bank = _group(help="Fit, inspect and version banks.")
 app.add_typer(bank, name="bank")
 for name, place in _COMMANDS.items():

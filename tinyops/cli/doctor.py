@@ -17,7 +17,7 @@ def doctor(
     folder: Annotated[str | None, Argument(help="A checkpoint, or the folder that a trainer saves to.")] = None,
     bank: options.OptionalBank = None,
 ) -> Output:
-    """Check the store, the cluster, the engine, a bank, and that workers can see the checkpoints."""
+    """Check the store, the cluster, a bank and the checkpoints, and try the engine on its device."""
     from tinyops.progress import task
     from tinyops.workflows.doctor import examine
 

@@ -16,8 +16,8 @@ from tinyops.progress import log
 from tinyops.settings import Settings, absolute_store, load_settings
 
 Devices = Sequence[int | str] | Literal["cpu"] | None
-MOST_WAIT_SECONDS = 600
-"""Other ranks wait for rank 0 meanwhile, and give up after half an hour."""
+MOST_WAIT_SECONDS, MOST_WAIT_SECONDS_WITH_RANKS = 600, 240
+"""Other ranks wait for rank 0 meanwhile, and NCCL ends them after 600 s."""
 # An engine that saw these would try to join the trainer's process group.
 _TRAINERS_VARIABLES = ("RANK", "LOCAL_", "WORLD_SIZE", "GROUP_", "ROLE_", "MASTER_", "TORCHELASTIC_", "ACCELERATE_")
 
@@ -81,9 +81,10 @@ class Scorer:
                 self._watcher.revive()
 
     def close(self, wait: bool = True) -> None:
-        """The watcher ends after the last score. Without `wait`, or after ten minutes, it goes on in the background."""
+        """The watcher ends after the last score. Without `wait`, or after some minutes, it goes on unattended."""
         watcher, self._watcher = self._watcher, None
-        if watcher and watcher.finish(MOST_WAIT_SECONDS if wait else 0) and (held := self._holding.held()):
+        seconds = MOST_WAIT_SECONDS_WITH_RANKS if _has_other_ranks() else MOST_WAIT_SECONDS
+        if watcher and watcher.finish(seconds if wait else 0) and (held := self._holding.held()):
             log.warning(
                 "tinyops could not score %d checkpoints, which stay in %s. "
                 "`tinyops watch --once` on the folder scores them.",
@@ -98,6 +99,11 @@ class Scorer:
         self.close(wait=fault is None)
 
 
+def _has_other_ranks() -> bool:
+    distributed = sys.modules.get("torch.distributed")
+    return int(os.getenv("WORLD_SIZE") or 1) > 1 or bool(distributed and distributed.is_initialized())
+
+
 def _active_run() -> str | None:
     mlflow = sys.modules.get("mlflow")
     run = mlflow and mlflow.active_run()
@@ -107,6 +113,8 @@ def _active_run() -> str | None:
 def _environment(settings: Settings, devices: Devices) -> dict[str, str]:
     """Settings travel as variables, since a command line shows its secrets to every user."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith(_TRAINERS_VARIABLES)}
+    if "LOCAL_RANK" in os.environ:  # a launcher has given each rank its share of the cores, by default one
+        environment.pop("OMP_NUM_THREADS", None)
     environment = {"TINYOPS_LOG_LEVEL": "WARNING"} | environment | settings.as_variables() | {"TTY_COMPATIBLE": "0"}
     if not settings.tracking_uri and (mlflow := sys.modules.get("mlflow")):
         environment["TINYOPS_TRACKING_URI"] = absolute_store(mlflow.get_tracking_uri())

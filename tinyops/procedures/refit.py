@@ -167,7 +167,7 @@ def _folds(new: Reference, most: int) -> list[np.ndarray]:
     labels = new.labels.reindex(columns=["model", "run", "step"])
     groups = pd.factorize(labels.run.astype(object).fillna(labels.model))[0]
     if not groups.any():
-        groups = labels.step.fillna(0).to_numpy().argsort().argsort() * min(3, len(groups)) // len(groups)
+        groups = labels.step.fillna(0).to_numpy().argsort(stable=True).argsort() * min(3, len(groups)) // len(groups)
     return [groups % most == fold for fold in np.unique(groups % most)]
 
 

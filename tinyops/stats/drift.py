@@ -93,7 +93,7 @@ def misfit(given: np.ndarray, curve: np.ndarray) -> Reading | None:
 
 def anchor_excess(given: np.ndarray, is_anchor: np.ndarray, curve: np.ndarray) -> Reading | None:
     """How far anchors score above other items of like difficulty, with Mantel and Haenszel's weights for strata."""
-    strata, residuals = curve.argsort().argsort() * STRATA // len(curve), given - curve
+    strata, residuals = curve.argsort(stable=True).argsort() * STRATA // len(curve), given - curve
     gaps, sizes = [], []
     for stratum in range(STRATA):
         anchors, others = (residuals[(strata == stratum) & side] for side in (is_anchor, ~is_anchor))

@@ -113,4 +113,4 @@ def _in_turn(scenario: Scenario, sizes: np.ndarray, spent: np.ndarray, offset: f
     turns, free = (scenario.lots + offset) % 1 / sizes, np.flatnonzero(~spent)
     if scenario.retired is not None:
         turns = turns + scenario.retired * turns.max()
-    return free[np.argsort(turns[free])]
+    return free[np.argsort(turns[free], stable=True)]

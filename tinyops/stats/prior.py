@@ -76,7 +76,11 @@ class Scenario:
         """The (items, departures) patterns in which a model may differ from every reference model."""
         size, groups = len(self.weights), self.groups
         broad = [np.ones((size, 1)), *([np.eye(groups, dtype=np.float32)[self.subscenarios]] if groups > 1 else [])]
-        local = [self.population.likeness, _bumps(self.ease.argsort().argsort() / size), _bumps(np.arange(size) / size)]
+        local = [
+            self.population.likeness,
+            _bumps(self.ease.argsort(stable=True).argsort() / size),
+            _bumps(np.arange(size) / size),
+        ]
         scaled = np.hstack(broad) * self.tuning.level_spread, np.hstack(local) * self.tuning.local_spread
         return np.hstack(scaled, dtype=np.float32)
 

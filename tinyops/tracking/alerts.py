@@ -5,7 +5,7 @@ import time
 from dataclasses import asdict, dataclass
 
 from tinyops.tracking.run_log import RunLog
-from tinyops.tracking.store import Store
+from tinyops.tracking.store import Store, all_pages
 
 
 @dataclass(frozen=True)
@@ -78,8 +78,8 @@ def last_checked(log: RunLog) -> int | None:
 def logs_of_bank(store: Store, series: str, ref: str, digest: str) -> list[RunLog]:
     """The runs of any experiment that were scored with the bank, alone or combined with others. Newest first."""
     with store.calling("search for the bank's runs"):
-        experiments = [one.experiment_id for one in store.client.search_experiments(max_results=50000)]
-        runs = store.client.search_runs(experiments, f"tags.`{series}.bank_digest` LIKE '%'", max_results=50000)
+        experiments = [one.experiment_id for one in all_pages(store.client.search_experiments)]
+    runs = store.search_runs(experiments, f"tags.`{series}.bank_digest` LIKE '%'")
     return [
         RunLog(store, run.info.run_id, series)
         for run in runs

@@ -3,6 +3,7 @@
 import re
 import tempfile
 from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,19 +13,42 @@ from mlflow.exceptions import MlflowException
 from tinyops.bank.bank import Bank
 from tinyops.bank.storage import read_bank
 from tinyops.errors import BankError, InputError
-from tinyops.tracking.store import Store, despite_rivals, status_of
+from tinyops.tracking.store import Store, all_pages, despite_rivals, status_of
 
 CURRENT = "current"
 EXPERIMENT = "tinyops-banks"
 DIGEST_TAG = "tinyops.digest"
 _KIND_TAG = "tinyops.kind"
+_BANKS = f"tags.`{_KIND_TAG}` = 'bank'"
 
 
 class BankRegistry:
     def __init__(self, store: Store) -> None:
         self._store, self._client = store, store.client
 
+    @cached_property
+    def takes_banks(self) -> bool:
+        """Whether the registry can hold banks. Unity Catalog cannot, and shows it by refusing to search by tag."""
+        with self._store.calling("list the banks"):
+            try:
+                self._client.search_registered_models(_BANKS, max_results=1)
+            except MlflowException as error:
+                if status_of(error) != 400 and "Unity Catalog" not in str(error):
+                    raise
+                return False
+        return True
+
+    def check_takes_banks(self, problem: str) -> None:
+        """Raise an error that starts with `problem`, and gives the remedies, unless the registry can hold banks."""
+        if not self.takes_banks:
+            raise BankError(
+                f"{problem}: the registry of {self._store.name} holds only models with a signature, as Unity Catalog "
+                "does. Keep the bank in a folder (`bank fit --out`, or `tinyops.load_bank(NAME).save(FOLDER)`), or "
+                "use the workspace registry with MLFLOW_REGISTRY_URI=databricks."
+            )
+
     def check_name(self, name: str) -> None:
+        self.check_takes_banks(f"Cannot register the bank {name}")
         if not re.fullmatch(r"\w[\w.-]*", name):
             raise InputError(f"A bank cannot be named {name!r}. Use letters, digits, '_', '-' and '.'.")
         self._registered(name)
@@ -53,8 +77,9 @@ class BankRegistry:
 
     def describe(self, name: str | None = None) -> list[dict[str, Any]]:
         """Every version of one bank, or of all, from its tags alone."""
+        self.check_takes_banks("There are no banks to list")
         with self._store.calling("list the banks"):
-            banks = self._client.search_registered_models(f"tags.`{_KIND_TAG}` = 'bank'", max_results=1000)
+            banks = list(all_pages(self._client.search_registered_models, _BANKS))
         return [
             {
                 "ref": f"{bank.name}/{version.version}",
@@ -79,7 +104,8 @@ class BankRegistry:
 
     def versions(self, name: str) -> list[ModelVersion]:
         with self._store.calling(f"list the versions of {name}"):
-            return sorted(self._client.search_model_versions(f"name = '{name}'"), key=lambda one: int(one.version))
+            versions = all_pages(self._client.search_model_versions, f"name = '{name}'")
+            return sorted(versions, key=lambda one: int(one.version))
 
     def find(self, name: str, version_or_alias: str) -> ModelVersion:
         registered = self._existing(name)
@@ -101,6 +127,7 @@ class BankRegistry:
         return str(self.find(name, CURRENT).tags[DIGEST_TAG]) if CURRENT in self._existing(name).aliases else ""
 
     def _existing(self, name: str) -> RegisteredModel:
+        self.check_takes_banks(f"There is no folder or built-in bank {name!r}, and none in MLflow")
         if registered := self._registered(name):
             return registered
         raise BankError(

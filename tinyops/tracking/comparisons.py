@@ -8,7 +8,7 @@ from mlflow.entities import Metric
 from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
 
 from tinyops.procedures.race import Race
-from tinyops.tracking.store import Store
+from tinyops.tracking.store import LONGEST_TAG, Store
 
 PREFIX = "tinyops/prompts"
 
@@ -34,7 +34,7 @@ class ComparisonLog:
         with self._store.calling("tag the run"):
             best = f"tie: {', '.join(race.tied)}" if race.tied else race.best.template
             for key, text in (("checkpoint", checkpoint), ("best", best), ("finding", race.finding)):
-                self._client.set_tag(self.run_id, f"tinyops.prompts.{key}.{step}", text[:5000], synchronous=True)
+                self._client.set_tag(self.run_id, f"tinyops.prompts.{key}.{step}", text[:LONGEST_TAG], synchronous=True)
 
     def sum_up(self, findings: dict[str, Any], chart: Any) -> None:
         with self._store.calling("store the comparison"):

@@ -1,7 +1,6 @@
 """Gates in MLflow: a run for every attempt, the verdict on the model version, and the alias."""
 
 import contextlib
-import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,11 +12,11 @@ from mlflow.exceptions import MlflowException
 
 from tinyops.errors import InputError, TrackingError
 from tinyops.procedures.verdict import Verdict
-from tinyops.tracking.store import Store
+from tinyops.tracking.store import LONGEST_TAG, Store
+from tinyops.tracking.version_tags import set_version_tags, version_tag
 
 EXPERIMENT = "tinyops-gates"
 TAG = "tinyops.gate"
-_LONGEST_TAG = 5000
 _URI = re.compile(r"models:/([^/@]+)(?:/(\d+)|@([\w-]+))")
 _ALIAS = re.compile(r"(?!latest$|v\d+$)[\w-]{1,200}", re.IGNORECASE | re.ASCII)
 
@@ -50,7 +49,7 @@ class Candidacy:
         self._holder = self._current_holder()
         # A rerun after the promotion repeats the comparison that led to it.
         promoted = self._holder == self.version
-        self.champion: str | None = found.tags.get(self._previous_tag) if promoted else self._holder
+        self.champion: str | None = version_tag(found.tags, self._previous_tag) if promoted else self._holder
 
     def uri(self, version: str) -> str:
         return f"models:/{self.name}/{version}"
@@ -58,8 +57,7 @@ class Candidacy:
     def attempts(self, fingerprint: str) -> list[Attempt]:
         """Every attempt of these weights under whichever name and version, deleted ones too, oldest first."""
         experiment, query = self._store.experiment_id(EXPERIMENT), f"tags.`{TAG}.fingerprint` = '{fingerprint}'"
-        with self._store.calling("list earlier attempts"):
-            runs = self._client.search_runs([experiment], query, ViewType.ALL, order_by=["attributes.start_time ASC"])
+        runs = self._store.search_runs([experiment], query, run_view_type=ViewType.ALL)[::-1]
         return [
             Attempt(
                 run.info.run_id,
@@ -88,14 +86,14 @@ class Candidacy:
         with self._store.calling("record the verdict"):
             self._client.log_dict(run_id, dict(evidence), "verdict.json")
             self._client.log_text(run_id, summary, "summary.md")
-            self._client.set_tag(run_id, "mlflow.note.content", summary[:_LONGEST_TAG])
+            self._client.set_tag(run_id, "mlflow.note.content", summary[:LONGEST_TAG])
             self._client.log_batch(run_id, tags=[RunTag(*tag) for tag in _prefixed(tags).items()], synchronous=True)
         self._tag_version(
             {
                 "champion": self.champion or "none",
-                "checks": _list_that_fits(evidence["checks"]),
-                "gained": _list_that_fits(verdict.gained),
-                "lost": _list_that_fits(verdict.lost),
+                "checks": evidence["checks"],
+                "gained": verdict.gained,
+                "lost": verdict.lost,
                 "summary": summary,
                 f"attempt.{run_id}": verdict.outcome,
                 "outcome": verdict.outcome,
@@ -114,9 +112,9 @@ class Candidacy:
             return
         if holder != self._holder:
             raise self._moved(holder, "while the gate ran, so it was left there")
+        if holder:
+            set_version_tags(self._store, self.name, self.version, {self._previous_tag: holder})
         with self._store.calling(f"move {self.name}@{self.alias}"):
-            if holder:
-                self._client.set_model_version_tag(self.name, self.version, self._previous_tag, holder)
             self._client.set_registered_model_alias(self.name, self.alias, self.version)
         if (holder := self._current_holder()) != self.version:
             raise self._moved(holder, "just after this promotion")
@@ -144,17 +142,8 @@ class Candidacy:
         )
 
     def _tag_version(self, tags: Mapping[str, object]) -> None:
-        with self._store.calling(f"tag {self.uri(self.version)}"):
-            for key, text in _prefixed(tags).items():
-                self._client.set_model_version_tag(self.name, self.version, key, text)
+        set_version_tags(self._store, self.name, self.version, {f"{TAG}.{key}": value for key, value in tags.items()})
 
 
 def _prefixed(tags: Mapping[str, object]) -> dict[str, str]:
-    return {f"{TAG}.{key}": str(value)[:_LONGEST_TAG] for key, value in tags.items()}
-
-
-def _list_that_fits(values: Any) -> str:
-    """JSON of as many as a tag holds. The run has them all."""
-    while len(text := json.dumps(values)) > _LONGEST_TAG:
-        values = values[: len(values) * 9 // 10]
-    return text
+    return {f"{TAG}.{key}": str(value)[:LONGEST_TAG] for key, value in tags.items()}

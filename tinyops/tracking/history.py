@@ -77,7 +77,7 @@ def gate_verdicts(store: Store, run: Run, steps: Mapping[str, int]) -> list[Gate
 
 
 def scored_series(run: Run) -> list[str]:
-    return sorted({m[1] for key in run.data.params if (m := re.fullmatch(r"(.+)\.estimate\.\d+\.\d+", key))})
+    return sorted({m[1] for key in run.data.params if (m := re.fullmatch(r"(.+)\.(journal|estimate\.\d+\.\d+)", key))})
 
 
 def log_report(log: RunLog, page: str) -> str:

@@ -11,16 +11,15 @@ import xxhash
 
 from tinyops.errors import TinyopsError
 from tinyops.settings import Settings
-from tinyops.tracking.store import Store
+from tinyops.tracking.store import UPKEEP_EXPERIMENT, Store
 
-EXPERIMENT = "tinyops-upkeep"
 SECONDS = 180
 """How long a turn outlasts its holder's last sign of life."""
 
 
 def upkeep_run(settings: Settings, name: str) -> tuple[Store, str]:
     """The one run of this name, whichever experiment the caller logs to."""
-    store = Store(settings.model_copy(update={"experiment": EXPERIMENT}))
+    store = Store(settings.model_copy(update={"experiment": UPKEEP_EXPERIMENT}))
     return store, store.run_for("tinyops.upkeep", xxhash.xxh3_64_hexdigest(name.encode()), name)
 
 

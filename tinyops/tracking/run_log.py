@@ -1,8 +1,8 @@
 """A series of evaluations in one MLflow run, with exactly one point for each step's weights.
 
-MLflow has no transactions, but a run's parameter can be set once only. So a record is uploaded, then claims its
-step with a parameter, and only the winner's metrics are logged. They carry the record's own time, which makes
-logging them again harmless, so anybody can finish what a killed process began.
+MLflow has no transactions. So a record is uploaded, then claims its step in the series' journal, which takes one
+entry at a time, and only the winner's metrics are logged. They carry the record's own time, which makes logging them
+again harmless, so anybody can finish what a killed process began.
 """
 
 import hashlib
@@ -24,8 +24,9 @@ from mlflow.exceptions import MlflowException
 from tinyops.errors import BankError
 from tinyops.progress import log
 from tinyops.records import Answer
+from tinyops.tracking.journal import Journal
 from tinyops.tracking.record import ANSWERS, RECORD, Record, extractors_of, read_answers, read_record
-from tinyops.tracking.store import Store, despite_rivals
+from tinyops.tracking.store import LONGEST_TAG, Store, despite_rivals
 
 _METRICS_PER_CALL = 900
 
@@ -74,7 +75,7 @@ class RunLog:
 
     def claims(self, kind: str = "estimate") -> list[Claim]:
         """In order of step, superseded ones included."""
-        return self._claims(self._parameters(), kind)
+        return self._claims(parameters := self._parameters(), self._journal(parameters), kind)
 
     def current_claims(self, kind: str = "estimate") -> dict[int, Claim]:
         """By step, in order."""
@@ -99,7 +100,8 @@ class RunLog:
                 self.store.set_once(self.run_id, key, json.dumps(record.bank))
                 continue
             self.check_bank(record.bank, json.loads(pinned))
-            earlier = [claim for claim in self._claims(parameters, record.kind) if claim.step == record.step]
+            journal = self._journal(parameters)
+            earlier = [claim for claim in self._claims(parameters, journal, record.kind) if claim.step == record.step]
             if same := [claim for claim in earlier if claim.fingerprint == record.origin.fingerprint]:
                 own = same[0].path == record.artifact_path
                 self._publish(record if own else self.record(same[0]), earlier)
@@ -108,9 +110,10 @@ class RunLog:
                 with self.store.calling("store the answers"):
                     self.store.client.log_artifacts(self.run_id, str(folder), record.artifact_path)
                 uploaded = True
-            claim = {"fingerprint": record.origin.fingerprint, "stamp": record.stamp, "time": record.time}
-            key = f"{self.series}.{record.kind}.{record.step}.{len(earlier)}"
-            self.store.set_once(self.run_id, key, json.dumps(claim | {"path": record.artifact_path}))
+            claim = Claim(
+                record.step, len(earlier), record.origin.fingerprint, record.stamp, record.time, record.artifact_path
+            )
+            journal.try_to_add(json.dumps({"kind": record.kind, **vars(claim)}))
 
     def finish_interrupted(self, kind: str = "estimate") -> list[Claim]:
         """Log the metrics of every claim that lacks them, and return all claims."""
@@ -156,7 +159,7 @@ class RunLog:
             for gap in present.keys() & {f"{series}.{state}.{record.step}" for state in ("failed", "missed")}:
                 with suppress(MlflowException):  # another watcher was faster
                     client.delete_tag(self.run_id, gap)
-            changed = {f"{series}.{name}": text[:5000] for name, text in tags.items()}.items() - present.items()
+            changed = {f"{series}.{name}": text[:LONGEST_TAG] for name, text in tags.items()}.items() - present.items()
             log_batch = partial(client.log_batch, self.run_id, synchronous=True)
             despite_rivals(partial(log_batch, tags=[RunTag(*tag) for tag in changed]))
             for start in range(0, len(points), _METRICS_PER_CALL):
@@ -176,9 +179,15 @@ class RunLog:
     def _parameters(self) -> dict[str, str]:
         return dict(self.store.run(self.run_id).data.params)
 
-    def _claims(self, parameters: Mapping[str, str], kind: str) -> list[Claim]:
+    def _journal(self, parameters: Mapping[str, str]) -> Journal:
+        key = f"{self.series}.journal"
+        return Journal(self.store, self.run_id, key, parameters.get(key))
+
+    def _claims(self, parameters: Mapping[str, str], journal: Journal, kind: str) -> list[Claim]:
+        claims = [Claim(**entry) for entry in map(json.loads, journal.entries) if entry.pop("kind") == kind]
+        # Release 0.1 made each claim a parameter of the run itself.
         matches = (re.fullmatch(rf"{re.escape(self.series)}\.{kind}\.(\d+)\.(\d+)", key) for key in parameters)
-        return sorted(Claim(int(m[1]), int(m[2]), **json.loads(parameters[m[0]])) for m in matches if m)
+        return sorted([*claims, *(Claim(int(m[1]), int(m[2]), **json.loads(parameters[m[0]])) for m in matches if m)])
 
     def _download[Content](self, path: str, read: Callable[[Path], Content]) -> Content:
         with tempfile.TemporaryDirectory() as scratch, self.store.calling(f"give the artifact {path}"):

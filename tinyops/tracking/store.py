@@ -2,9 +2,11 @@
 
 import os
 import socket
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from itertools import batched
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 import mlflow
@@ -19,6 +21,12 @@ from tinyops.errors import LoginError, TinyopsError, TrackingError, UnreachableE
 from tinyops.privacy import set_defaults, without_logins
 from tinyops.settings import SUBMITTER_VARIABLE, Settings, absolute_store, is_local_store
 
+UPKEEP_EXPERIMENT = "tinyops-upkeep"
+"""Holds the runs that tinyops keeps for itself."""
+LONGEST_TAG = 5000
+_PAGE_SIZE = 1000
+_EXPERIMENTS_PER_SEARCH = 20
+"""Databricks limits both."""
 _SQLITE = "sqlite:///"
 _QUIET = {"MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false", "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true"}
 _SIGNS_OF_A_RIVAL = ("IntegrityError", "UniqueViolation", "Giving up after", "Failed to set tags")
@@ -31,7 +39,7 @@ class Store:
         self.uri = absolute_store(chosen or f"{_SQLITE}mlflow.db")
         self.name = without_logins(self.uri)
         """The address as messages may show it."""
-        self._experiment = settings.experiment
+        self._experiment, self._experiment_folder = settings.experiment, settings.experiment_folder.rstrip("/")
         self._database = (
             Path(self.uri.removeprefix(_SQLITE).partition("?")[0]) if self.uri.startswith(_SQLITE) else None
         )
@@ -95,9 +103,13 @@ class Store:
         return run
 
     def new_run(self, name: str, tags: Mapping[str, str] | None = None, experiment: str | None = None) -> str:
-        """It is marked finished at once, so that a killed command leaves none running for ever."""
+        """Create a run in the experiment of this name, by default the one of the settings."""
+        return self.new_run_in(self.experiment_id(experiment), name, tags or {})
+
+    def new_run_in(self, experiment_id: str, name: str, tags: Mapping[str, str]) -> str:
+        """Create a run that is finished at once, so that a killed command leaves none running for ever."""
         with self.calling("create a run"):
-            run = self.client.create_run(self.experiment_id(experiment), run_name=name[-250:], tags=dict(tags or {}))
+            run = self.client.create_run(experiment_id, run_name=name[-250:], tags=dict(tags))
             self.client.set_terminated(run.info.run_id)
         return str(run.info.run_id)
 
@@ -105,8 +117,7 @@ class Store:
         """The experiment's one run with this tag. Of two that are created at once, the older stays."""
 
         def tagged() -> list[str]:
-            with self.calling("search for a run"):
-                runs = self.client.search_runs([self.experiment_id()], f"tags.`{tag}` = '{value}'")
+            runs = self.search_runs([self.experiment_id()], f"tags.`{tag}` = '{value}'")
             return [run.info.run_id for run in sorted(runs, key=lambda run: (run.info.start_time, run.info.run_id))]
 
         if found := tagged():
@@ -121,20 +132,37 @@ class Store:
         with self.calling(f"list the runs of {experiment!r}"):
             if not (found := self.client.get_experiment_by_name(experiment)):
                 raise TrackingError(f"MLflow at {self.name} has no experiment {experiment!r}. Check the name.")
-            return [run.info.run_id for run in self.client.search_runs([found.experiment_id], max_results=50000)]
+            return [run.info.run_id for run in self.search_runs([found.experiment_id])]
+
+    def search_runs(self, experiment_ids: Iterable[str], query: str = "", **options: Any) -> list[Run]:
+        """Return all runs of these experiments that match, newest first."""
+        with self.calling("search for runs"):
+            groups = batched(experiment_ids, _EXPERIMENTS_PER_SEARCH, strict=False)
+            runs = [run for ids in groups for run in all_pages(self.client.search_runs, list(ids), query, **options)]
+        return sorted(runs, key=lambda run: -run.info.start_time)
 
     def experiment_id(self, name: str | None = None) -> str:
+        """Open or create an experiment. Where names are paths, as on Databricks, it is in `experiment_folder`."""
         name = name or self._experiment
         with self.calling(f"open the experiment {name!r}"):
-            if not self.client.get_experiment_by_name(name):
-                # Beside the database, so that artifacts do not scatter over whichever folders commands ran in.
-                location = (self._database.parent / "mlruns").as_uri() if self._database else None
-                try:
-                    self.client.create_experiment(name, location)
-                except MlflowException:
-                    if not self.client.get_experiment_by_name(name):  # else another process was faster
-                        raise
-            return str(self.client.get_experiment_by_name(name).experiment_id)
+            try:
+                return self._open_experiment(name)
+            except MlflowException as error:
+                if name.startswith("/") or status_of(error) != 400:
+                    raise
+            return self._open_experiment(f"{self._experiment_folder}/{name}")
+
+    def _open_experiment(self, name: str) -> str:
+        if found := self.client.get_experiment_by_name(name):
+            return str(found.experiment_id)
+        # Beside the database, so that artifacts do not scatter over whichever folders commands ran in.
+        location = (self._database.parent / "mlruns").as_uri() if self._database else None
+        try:
+            return str(self.client.create_experiment(name, location))
+        except MlflowException:
+            if not (found := self.client.get_experiment_by_name(name)):  # else another process was faster
+                raise
+        return str(found.experiment_id)
 
     def _connect(self) -> mlflow.MlflowClient:
         if urlsplit(self.uri).scheme in ("http", "https"):
@@ -145,6 +173,15 @@ class Store:
         self._database.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(self._database.with_name(f".{self._database.name}.lock")):  # first starts race on the migration
             return mlflow.MlflowClient(self.uri)
+
+
+def all_pages(search: Callable[..., Any], *arguments: Any, **options: Any) -> Iterator[Any]:
+    """Yield every result of one of the client's searches."""
+    token = None
+    while True:
+        yield from (page := search(*arguments, max_results=_PAGE_SIZE, page_token=token, **options))
+        if not (token := page.token):
+            return
 
 
 def despite_rivals[Value](write: Callable[[], Value], attempts: int = 5) -> Value:

@@ -22,7 +22,8 @@ from tinyops.readers.tables import Source
 from tinyops.records import Answer, Item, Weighting
 from tinyops.workflows.banks import BankRef, as_pinned, resolve_bank
 from tinyops.workflows.services import Services
-from tinyops.workflows.text import examples_for, has_text, with_text
+from tinyops.workflows.text import has_text, with_text
+from tinyops.workflows.text_cache import TextCache
 
 if TYPE_CHECKING:
     from tinyops.tracking.run_log import RunLog
@@ -139,7 +140,8 @@ class BankChoice:
         if self.anchors:
             raise InputError("A bank has its own number of anchors. Leave --anchors out, or fit another bank.")
         bank, fixed_ref = resolve_bank(services, as_pinned(ref, pinned["ref"]) if pinned else ref)
-        bank = with_text(bank, self.items, services.settings)
+        kept = TextCache(bank, services.settings)
+        bank = with_text(bank, self.items, kept)
         # A bank that ships no text has no shots either, so the ones that it gets now are its own.
         unshot = {name: one for name, one in bank.protocols.items() if one.shots and not one.examples}
         if not (unshot or self.protocol or self.fewshot is not None or self.shots is not None):
@@ -153,8 +155,10 @@ class BankChoice:
                 if self.shots is not None or not isinstance(wanted, str | Path)
                 else load_protocol(wanted).shots
             )
-            examples = () if shots == 0 else examples_for(unshot, services.settings)
+            examples = () if shots == 0 else kept.examples(unshot)
         protocols = assign_protocols(bank.items, wanted, examples, self.shots)
+        if self.items is not None and self.fewshot is not None:  # shots alone may be a trial, and no local copy
+            kept.keep_examples(examples)
         own = {
             name: one.model_copy(update={"examples": protocols[name].examples})
             for name, one in unshot.items()

@@ -1,16 +1,23 @@
 """Checking a set-up before a long run depends on it."""
 
+import platform
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 
 from tinyops.checkpoints.files import is_url
 from tinyops.checkpoints.listing import list_saved
+from tinyops.checkpoints.locate import Source
 from tinyops.cluster.placement import describe_cluster, nodes_without
+from tinyops.cluster.worker import Worker
 from tinyops.errors import CheckpointError, TinyopsError, first_line
 from tinyops.workflows.asking import BankChoice
 from tinyops.workflows.services import Services
 from tinyops.workflows.sources import find_source
+from tinyops.workflows.trial import Trial, compared
+
+_LIBRARIES = ("tinyops", "torch", "transformers", "ray", "mlflow")
 
 
 @dataclass(frozen=True)
@@ -21,15 +28,28 @@ class Check:
 
 
 def examine(services: Services, bank: str | None, checkpoints: str | None) -> Iterator[Check]:
-    """`checkpoints` is one checkpoint, or a folder that a trainer saves to."""
+    """Yield each check as it is done. `checkpoints` is one checkpoint, or a folder that a trainer saves to."""
+    yield _check("versions", _versions)
     yield _check("store", lambda: _store(services))
     if bank:
         yield _check("bank", lambda: _bank(services, bank))
     yield (cluster := _check("cluster", lambda: _cluster(services)))
-    if cluster.passed:
-        yield _check("engine", lambda: _engine(services))
+    if not cluster.passed:
+        return
+    trial, found = Trial(), list[Source]()
+    is_served = services.settings.engine == "served"
+    with services.pool.worker() as worker:
+        yield (engine := _check("engine", worker.describe_engine))
+        if engine.passed and not is_served:
+            yield (answers := _check("answers", lambda: trial.check_tiny_model(worker, 0)))
+            if answers.passed:
+                yield _check("swap", lambda: _swap(trial, worker))
         if checkpoints:
-            yield _check("checkpoints", lambda: _checkpoints(services, checkpoints))
+            yield _check("checkpoints", lambda: _checkpoints(services, worker, checkpoints, found))
+        if engine.passed and (found or not is_served):
+            yield _check("speed", lambda: trial.speed(worker, found[0] if found else trial.tiny_model(0)))
+    if found and engine.found.startswith("vllm"):
+        yield _check("agreement", lambda: _agreement(services, trial, found[0]))
 
 
 def _check(name: str, look: Callable[[], str]) -> Check:
@@ -57,12 +77,32 @@ def _cluster(services: Services) -> str:
     return f"{describe_cluster()}; room for {workers} worker{'s' * (workers > 1)}"
 
 
-def _engine(services: Services) -> str:
+def _versions() -> str:
+    """Return the releases on this machine. A worker's own engine is in the check of the engine."""
+    installed = [f"{name} {version(name)}" for name in _LIBRARIES]
+    return ", ".join([*installed, f"Python {platform.python_version()}"])
+
+
+def _swap(trial: Trial, worker: Worker) -> str:
+    # A worker checks its first swap against a cold start, so only the second is one as a watcher makes them.
+    trial.check_tiny_model(worker, 1)
+    before = worker.seconds["load"]
+    finding = trial.check_tiny_model(worker, 2)
+    return f"other weights load in {worker.seconds['load'] - before:.1f} s, and {finding}"
+
+
+def _agreement(services: Services, trial: Trial, source: Source) -> str:
+    """Compare vLLM with transformers on the user's checkpoint. They take turns, since one may fill the devices."""
     with services.pool.worker() as worker:
-        return worker.describe_engine()
+        given, dtype = trial.log_likelihoods(worker, source), worker.open(source).dtype
+    services.pool.release_idle(0)
+    settings = services.settings.model_copy(update={"engine": "transformers"})
+    with Services(settings) as other, other.pool.worker() as worker:
+        return compared(given, trial.log_likelihoods(worker, source), dtype, "transformers")
 
 
-def _checkpoints(services: Services, ref: str) -> str:
+def _checkpoints(services: Services, worker: Worker, ref: str, found: list[Source]) -> str:
+    """Check that workers can read the newest checkpoint, and add it to `found`."""
     folder = Path(ref).expanduser().absolute()
     if folder.is_dir() and (blind := nodes_without(folder, services.settings)):
         raise CheckpointError(f"{', '.join(blind)} cannot see {folder}. Mount it there, or use a URL such as s3://.")
@@ -71,6 +111,6 @@ def _checkpoints(services: Services, ref: str) -> str:
             ref = max(saved, key=lambda one: one.step).place
         elif folder.is_dir() and not any(folder.glob("*config.json")):
             return f"every worker node sees {folder}, which holds no checkpoint yet"
-    with services.pool.worker() as worker:
-        origin = worker.open(find_source(services, ref))
+    origin = worker.open(source := find_source(services, ref))
+    found.append(source)
     return f"a worker read {origin.checkpoint}"

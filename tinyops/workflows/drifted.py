@@ -62,7 +62,7 @@ def choose_models(
 def responses_of(
     services: Services, bank: Bank, models: NewModels, askable: AskableBank | None, turns: Turns
 ) -> pd.DataFrame:
-    """`askable` has the bank's items, and perhaps others. It is needed only if there are checkpoints to ask."""
+    """Return the models' answers to the bank's items. `askable` is needed only if there are checkpoints to ask."""
     rows: list[dict[str, Any]] = [
         labels_of(record) | {item: record.result["answers"].get(item) for item in bank.column_of}
         for record in models.stored
@@ -70,7 +70,8 @@ def responses_of(
     for record, source in models.to_ask:
         assert askable
         try:
-            answers = _ask_all(services, askable, list(bank.column_of), record, source, turns)
+            items = [item for item in bank.column_of if item in askable.bank.column_of]
+            answers = _ask_all(services, askable, items, record, source, turns)
         except CheckpointError as error:
             log.warning("The refit goes on without step %d: %s", record.step, error)
             continue

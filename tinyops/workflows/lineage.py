@@ -74,7 +74,7 @@ class _InFolder:
     def add(self, bank: Bank) -> Version:
         remedy = "Run `tinyops bank refit` where the bank's folder can be written, or with --name to put it in MLflow."
         if os.getenv(SUBMITTER_VARIABLE) and self._refits.parent.parent.parent == Path.cwd():  # uploaded as ./N/NAME
-            raise BankError(f"This job has only a copy of the private bank, in which a refit would be lost. {remedy}")
+            raise BankError(f"This job has only a copy of the bank, in which a refit would be lost. {remedy}")
         try:
             bank.save(folder := self._refits / bank.digest)
         except BankError as error:
@@ -89,7 +89,8 @@ class Lineage:
     """A bank, and the place where its next versions go.
 
     A folder or built-in bank goes into MLflow by its own name, unless an unrelated bank there has that. A private
-    bank's folder does so only if `name` is given, since MLflow would get its text.
+    bank's folder does so only if `name` is given, since MLflow would get its text. Nor does a folder go into a
+    registry that cannot hold banks.
     """
 
     def __init__(self, services: Services, ref: str, name: str | None = None) -> None:
@@ -99,11 +100,12 @@ class Lineage:
             raise BankError(f"{ref} is several banks, and each has its own versions. Refit them one at a time.")
         path = Path(self.ref)
         self.is_registered = len(path.parts) == 2 and not path.is_absolute()
-        self.stays_in_folder = self.bank.private and path.is_absolute() and not name
+        self.stays_in_folder = path.is_absolute() and not name and (self.bank.private or not self._registry.takes_banks)
         self._versions: _InFolder | _InRegistry
         if self.stays_in_folder:
             self.name, self._versions = self.ref, _InFolder(path, self.bank)
         else:
+            self._registry.check_takes_banks(f"A refit of {ref} has nowhere to go")
             self.name = name or self._own_name(path)
             self._versions = _InRegistry(self._registry, self.bank, self.name)
 
@@ -131,7 +133,7 @@ class Lineage:
 
         connect(self._services.settings)
         # A job's files stay with the cluster, so a private bank is not uploaded as one.
-        address = None if self.bank.private else jobs_address(self._services.settings)
+        address = None if self.bank.private or self.stays_in_folder else jobs_address(self._services.settings)
         if address and self._fitted_by_job(address, responses):
             children = [one for one in self._registry.describe(self.name) if one.get("parent") == self.bank.digest]
             bank, ref = resolve_bank(self._services, children[-1]["ref"])
