@@ -84,7 +84,7 @@ def test_a_later_edition_is_asked_as_it_is_and_said_to_differ_once(make_services
 def test_local_copies_are_needed_once(make_services, bare, tmp_path):
     services = make_services(cache_dir=tmp_path)
     bank = replace(bare, protocols={name: one.model_copy(update={"shots": 1}) for name, one in bare.protocols.items()})
-    shots = [tiny_items().assign(question=lambda table: start + table.question) for start in ("First: ", "Second: ")]
+    shots = [tiny_items().assign(question=start + tiny_items().question) for start in ("First: ", "Second: ")]
     first = BankChoice(bank, tiny_items(), fewshot=shots[0]).open(services)
     assert "Second: " in BankChoice(bank, fewshot=shots[1]).open(services).prompt_for("c0").shots[0][0]
     assert BankChoice(bank).open(services).bank.digest == first.bank.digest

@@ -32,7 +32,8 @@ class Journal:
                 break
             if _NEXT in parameters:
                 full_pages[self._page] = parameters
-            self._page, self._link = parameters.get(_NEXT), (self._page, _NEXT)
+            self._link = self._page, _NEXT
+            self._page = parameters.get(_NEXT)
 
     def try_to_add(self, entry: str) -> None:
         """Add the entry unless the journal has grown since it was read. Read it again to see which happened."""
