@@ -1,7 +1,6 @@
 """The vLLM engine."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
@@ -16,6 +15,7 @@ from tinyops.checkpoints.files import ADAPTER_CONFIG, CONFIG, read_json, tensor_
 from tinyops.checkpoints.weights import showing_only
 from tinyops.engines.engine import GPU_MEMORY_SHARE, Change, ScoreRequest, Tokens, WriteRequest, Written, decode_output
 from tinyops.engines.pretrained import adapter_for, is_multimodal, is_plain_model, save_plain_model
+from tinyops.engines.vllm_scoring import one_token, score
 from tinyops.errors import CheckpointError, EngineError, first_line
 from tinyops.privacy import set_defaults
 from tinyops.scratch import Scratch
@@ -27,10 +27,9 @@ CPU_ENVIRONMENT = {
     "VLLM_TARGET_DEVICE": "cpu",
     "VLLM_CPU_KVCACHE_SPACE": "1",
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",
-    "TORCH_COMPILE_DISABLE": "1",
+    "TORCHDYNAMO_DISABLE": "1",  # compiling would take longer than it saves
 }
 _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
-_MOST_TOKENS_LOOKED_UP = 20
 
 
 class VllmEngine:
@@ -93,40 +92,8 @@ class VllmEngine:
                 self._llm.llm_engine.add_lora(self._adapter)
 
     def log_likelihoods(self, requests: Sequence[ScoreRequest]) -> list[float]:
-        """Read continuations off the prompt's log-probabilities, behind the cached prefix.
-
-        vLLM gives none for tokens inside a cached block, so those, and one-token continuations (which then share
-        one request), are looked up as the next token of their context.
-        """
         self._cache_prefixes(requests)
-        totals = [0.0] * len(requests)
-        longer = [index for index, request in enumerate(requests) if request.scored > 1]
-        options = {"prompt_logprobs": 0, "skip_reading_prefix_cache": False, "flat_logprobs": True}
-        outputs = self._run([(requests[index].tokens, _one_token(**options)) for index in longer])
-        by_index = dict(zip(longer, outputs, strict=True))
-
-        unknown: dict[Tokens, list[tuple[int, int]]] = defaultdict(list)
-        for index, request in enumerate(requests):
-            tokens = request.tokens
-            for position in range(len(tokens) - request.scored, len(tokens)):
-                value = _prompt_log_probability(by_index[index], tokens, position) if index in by_index else None
-                if value is None:
-                    unknown[tokens[:position]].append((index, tokens[position]))
-                else:
-                    totals[index] += value
-
-        lookups = [
-            (context, wanted[start : start + _MOST_TOKENS_LOOKED_UP])
-            for context, wanted in unknown.items()
-            for start in range(0, len(wanted), _MOST_TOKENS_LOOKED_UP)
-        ]
-        outputs = self._run(
-            [(context, _one_token(logprob_token_ids=sorted({t for _, t in wanted}))) for context, wanted in lookups]
-        )
-        for (_, wanted), output in zip(lookups, outputs, strict=True):
-            for index, token in wanted:
-                totals[index] += output.outputs[0].logprobs[0][token].logprob
-        return totals
+        return score(requests, self._run)
 
     def generate(self, requests: Sequence[WriteRequest]) -> list[Written]:
         outputs = [output.outputs[0] for output in self._run([(r.tokens, _sampling(r)) for r in requests])]
@@ -179,7 +146,7 @@ class VllmEngine:
     def _cache_prefixes(self, requests: Sequence[ScoreRequest]) -> None:
         """Otherwise the first request would hold logits for its whole prefix, which can exhaust a GPU."""
         new = {request.tokens[: request.shared] for request in requests if request.shared} - self._prefixes
-        self._run([(prefix, _one_token()) for prefix in sorted(new)])
+        self._run([(prefix, one_token()) for prefix in sorted(new)])
         self._prefixes |= new
 
     def _run(self, requests: Sequence[tuple[Tokens, dict[str, Any]]]) -> list[Any]:
@@ -226,10 +193,6 @@ def _adapter_rank(checkpoint: Checkpoint) -> int:
     return max([config.get("r", 0), *(config.get("rank_pattern") or {}).values()])
 
 
-def _one_token(**options: Any) -> dict[str, Any]:
-    return {"max_tokens": 1, "temperature": 0.0, "detokenize": False, **options}
-
-
 def _sampling(request: WriteRequest) -> dict[str, Any]:
     return {
         "max_tokens": request.max_tokens,
@@ -241,11 +204,3 @@ def _sampling(request: WriteRequest) -> dict[str, Any]:
         "skip_special_tokens": False,
         "spaces_between_special_tokens": False,
     }
-
-
-def _prompt_log_probability(output: Any, tokens: Tokens, position: int) -> float | None:
-    # Entries for cached tokens are left out or hold uninitialised memory, so count from the end and trust none.
-    if position <= output.num_cached_tokens:
-        return None
-    entry = output.prompt_logprobs[len(output.prompt_logprobs) - len(tokens) + position].get(tokens[position])
-    return None if entry is None else entry.logprob
