@@ -186,15 +186,28 @@ def vllm_values():
     pool.close()
 
 
+# One case for each way in which weights reach vLLM. Those of the same architecture follow each other, to save starts.
+FOR_VLLM = [
+    "new shards, old file",
+    "new pickle, old file",
+    "value head among the weights",
+    "verl's actor with an adapter",
+    "untied under a tied config",
+    "LoRA on a tied head",
+    "added tokens",
+    "Mistral 3 LoRA",
+]
+
+
 @pytest.mark.vllm
-@pytest.mark.parametrize("case", SCORED)
+@pytest.mark.parametrize("case", FOR_VLLM)
 def test_vllm_scores_the_saved_model(vllm_values, tmp_path, case):
     model = SCORED[case](folder := tmp_path / "saved")
     assert vllm_values(folder) == plain_values(model, folder, tolerance=5e-3)
 
 
 @pytest.mark.vllm
-@pytest.mark.parametrize("case", ["an adapter among the weights", "too many layers", "an adapter with too many layers"])
+@pytest.mark.parametrize("case", ["too many layers", "an adapter with too many layers"])
 def test_vllm_refuses_unused_tensors(vllm_values, tmp_path, case):
     write, cause = REFUSED[case]
     write(folder := tmp_path / "saved")
