@@ -57,6 +57,10 @@ class UnreachableError(TinyopsError, ConnectionError):
     """A server is down or overloaded, so the same request may work later."""
 
 
+class HubOutageError(CheckpointError, UnreachableError):
+    """A model that a checkpoint needs could not be fetched from the hub, and may be later."""
+
+
 def first_line(error: BaseException) -> str:
     """Another library's error, short enough to quote inside one of ours."""
     # A line that ends in a colon has its cause on the next.

@@ -17,6 +17,9 @@ NO_TELEMETRY = {
 
 HIDDEN = "***"
 WEB_SCHEMES = ("http", "https")
+_PATH_SCHEMES = (*WEB_SCHEMES, "sqlite", "file", "s3", "s3a", "gs", "gcs", "az", "abfs", "abfss", "hf", "zip")
+"""Their paths are names that users choose. In any other, such as a database's, these signs betray a login."""
+_SIGNS_OF_A_LOGIN = re.compile(r":.*@|[;=]")
 _HARMLESS_OPTIONS = re.compile(
     r"(?i)host|port|unix_socket|user|db|dbname|database|schema|service_name|options|target_session_attrs|driver"
     r"|ssl|ssl_?(mode|ca|cert|rootcert|disabled)|ssl_verify_\w+|encrypt|trustservercertificate|trusted_connection"
@@ -31,11 +34,11 @@ _QUOTED = re.compile(
     rf"""(?x)
       ({_SCHEME}://) ((?:[^/:\s]*:(?!\d+\b)[^@\s]*(?<![,.;:)'"])\ [^@\n]*@)? {_WORD})  # a password may hold spaces
     | ({_SCHEME}:/) (?=[^/:\s]*:\S*@) (\S*)                              # a slash is lost, as in a `Path`
-    | (?<![^\s'"(=]) () ([\w.@-]+:(?!/)\S*@[\w-]+(?:\.[A-Za-z]|[.\d]*:\d)\S*)  # the scheme is left out
+    | (?<![^\s'"(=]) () ([\w.@-]+:(?!/)\S*@[\w-]+(?:\.[A-Za-z]|[.\d]*:\d|/)\S*)  # the scheme is left out
     | () (\?[\w.-]+=\S*)                                                 # HTTP clients quote the query alone
     """
 )
-_NAMED_VERSION = re.compile(r"[\w.-]+:\d+(/[\w.-]+){2,}@[\w-]+")
+_NAMED_VERSION = re.compile(r"[\w.-]+:\d+(/[\w.-]+)*/models(/[\w.-]+)+@[\w-]+")
 """`host:5000/models/chat@champion`, the one form in which `:` and then `@` are not taken for a login."""
 
 
@@ -83,6 +86,8 @@ def _shown(found: re.Match[str]) -> str:
     place, mark, options = [*re.split("([?#])" if scheme in WEB_SCHEMES else r"(\?)", rest, maxsplit=1), "", ""][:3]
     if scheme in WEB_SCHEMES:
         place = re.sub(r"^[^/]*@", "", place) if "@" not in options or "/" in place else HIDDEN
+    if scheme not in _PATH_SCHEMES and _SIGNS_OF_A_LOGIN.search(place):
+        return start + HIDDEN + closing
     if not _names_a_host(place) and not scheme.startswith("databricks"):  # whose `scope:prefix` only names a secret
         return start + HIDDEN + closing
     return start + place + mark + _shown_options(options) + closing

@@ -31,6 +31,14 @@ def listed(root, earlier=()):
             {500: "llama-iter1-checkpoint-500", 900: "llama-iter1-checkpoint-900"},
         ),
         (["ckpt_2024-05-01_step_300"], {300: "ckpt_2024-05-01_step_300"}),
+        *(
+            ([name], {500: name})
+            for name in (
+                *("checkpoint-500-warmup_steps100", "step_500_of_max_steps_1000", "steps_500"),
+                *("ckpt_240501_iter_500", "checkpoint_20240501123000_iter_500", "ckpt_05-01-2024_iter_500"),
+            )
+        ),
+        (["step_240501", "step_5_reward_0.5"], {240501: "step_240501", 5: "step_5_reward_0.5"}),
         (["epoch_0", "checkpoint-epoch-3"], {0: "epoch_0", 3: "checkpoint-epoch-3"}),
         (["global_step_10/actor/huggingface", "global_step_10/critic/huggingface"], {10: "global_step_10"}),
         (["global_step_10/actor/model/huggingface"], {10: "global_step_10"}),
@@ -65,6 +73,28 @@ def test_a_number_in_the_name_of_a_runs_folder_is_no_step(tmp_path):
     write(tmp_path, "from-step-900", "from-step-900/checkpoint-5", "123456")
     for folder, steps in (("from-step-900", {5: "checkpoint-5"}), ("123456", {})):
         assert listed(tmp_path / folder) == (steps, {".": "neither its name nor a trainer_state.json tells its step"})
+
+
+def test_a_trainers_state_outranks_a_number_in_a_folders_name(tmp_path):
+    write(tmp_path, "dpo-iter2/final", global_step=500)
+    assert listed(tmp_path / "dpo-iter2") == ({500: "final"}, {})
+    write(tmp_path, "out/dpo-iter2", global_step=500, best_model_checkpoint="checkpoint-400")
+    assert listed(tmp_path / "out")[0] == {}
+    write(tmp_path, "grpo-iter2/global_step_5/actor", files=["model_world_size_2_rank_0.pt"])
+    assert listed(tmp_path / "grpo-iter2")[0] == {5: "global_step_5"}
+
+
+def test_checkpoints_further_down_are_named(tmp_path):
+    write(tmp_path, "project/experiment/global_step_10/actor/huggingface", "sft/checkpoint-100")
+    write(tmp_path, "sft", global_step=200)
+    saved, skipped = listed(tmp_path)
+    assert (saved, sorted(skipped)) == ({200: "sft"}, ["project", "sft/*"])
+
+
+def test_a_final_model_does_not_push_the_epochs_off_the_curve(tmp_path):
+    write(tmp_path, "epoch_1", "epoch_2")
+    write(tmp_path, "final", global_step=500)
+    assert listed(tmp_path) == ({1: "epoch_1", 2: "epoch_2"}, {"final": "it counts steps, and the others count epochs"})
 
 
 def test_the_plainest_name_has_the_step_even_after_it_is_deleted(tmp_path):

@@ -87,6 +87,7 @@ def test_local_copies_are_needed_once(make_services, bare, tmp_path):
     shots = [tiny_items().assign(question=start + tiny_items().question) for start in ("First: ", "Second: ")]
     first = BankChoice(bank, tiny_items(), fewshot=shots[0]).open(services)
     assert "Second: " in BankChoice(bank, fewshot=shots[1]).open(services).prompt_for("c0").shots[0][0]
+    BankChoice(bank, tiny_items().replace("Which is 7?", "Seven?"), fewshot=shots[1]).open(services)
     assert BankChoice(bank).open(services).bank.digest == first.bank.digest
 
     private, elsewhere = replace(bank, about={"private": True}), make_services(cache_dir=tmp_path / "other")

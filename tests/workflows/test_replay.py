@@ -1,12 +1,13 @@
 """Replaying unchanged answers gives the logged numbers exactly."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
 from tests.banks import ANCHORS, PROTOCOLS, fit_tiny_bank
 from tests.models import save_tiny
-from tinyops.workflows.replay import StoredRun
+from tinyops.workflows.replay import StoredRun, _opening
 
 SAMPLING = PROTOCOLS["sums"].model_copy(
     update={"scoring": PROTOCOLS["sums"].scoring.model_copy(update={"temperature": 1})}
@@ -45,6 +46,8 @@ def test_the_log_probability_is_over_the_items_that_every_step_is_asked_first(
     first, _ = json.loads(cli("eval", *folders, "--bank", tiny_bank, "--run-id", run_id, "--audit", 5, "--json").stdout)
     one, other = StoredRun(services.run_log(run_id))
     assert one.opening == other.opening
+    nameless = replace(one.record, result={"audit": one.record.result["audit"]})  # as in format 1
+    assert set(_opening(nameless, one.answers)) == {item for item in one.opening if item.startswith("c")}
     values = [x.right_log_probability for x in one.answers if x.item_id in one.opening and x.scenario == "colours"]
     assert 0 < len(values) <= ANCHORS
     assert first["diagnostics"]["colours"]["right_log_probability"] == pytest.approx(sum(values) / len(values))

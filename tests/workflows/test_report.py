@@ -234,7 +234,8 @@ def test_the_policy_blocks_whatever_might_slip_through(run_id, score, visit, bro
         ({"train_loss": 1, "eval_loss": 2}, "eval_loss"),
         ({"kl_loss": 2, "train/loss": 2}, "train/loss"),
         ({"actor/kl_loss": 2, "actor/pg_loss": 2, "critic/vf_loss": 2}, "actor/pg_loss"),
-        ({"gloss": 2}, None),
+        ({"loss/train/total": 2, "train/kl_loss": 2}, "loss/train/total"),
+        ({"gloss": 2, "loss_scale": 2}, None),
     ],
 )
 def test_the_loss_is_found_by_its_name(services, run_id, lengths, expected):

@@ -10,14 +10,16 @@ from tests.banks import steps
 from tests.checkpoints import saves
 from tests.models import save_tiny
 from tests.servers import ArtifactStore
-from tinyops.checkpoints.holding import FOLDER, Holding
+from tinyops.checkpoints.holding import FOLDER, Holding, bank_options
 from tinyops.checkpoints.locate import open_checkpoint
 from tinyops.checkpoints.saved import describe_saved
 from tinyops.errors import LoginError
+from tinyops.settings import load_settings
 from tinyops.tracking.run_log import RunLog
+from tinyops.tracking.training import TrainingStart
 from tinyops.workflows import watch
 from tinyops.workflows.asking import BankChoice
-from tinyops.workflows.backlog import Gap
+from tinyops.workflows.backlog import Backlog, Gap
 from tinyops.workflows.watch import Watcher
 
 
@@ -194,3 +196,51 @@ def test_a_refused_login_ends_the_watcher_and_keeps_the_checkpoint(services, run
     with pytest.raises(LoginError):
         list(watcher.watch(lambda: False))
     assert [saved.step for saved in Holding(tmp_path, f"tinyops-{run_id}", 1).held()] == [1]
+
+
+def taken(backlog):
+    """Look twice, and return the steps that now wait, and what got no score."""
+    outcomes = [*backlog.look(False), *backlog.look(False)]
+    return [saved.step for saved in iter(lambda: backlog.newest(()), None)], outcomes
+
+
+def test_new_weights_in_a_reused_folder_wait_for_their_own_state(tmp_path):
+    backlog, state = Backlog(str(tmp_path), "owner", load_settings(), (), False), tmp_path / "latest/trainer_state.json"
+    save_tiny(tmp_path / "latest")
+    state.write_text('{"global_step": 10}')
+    assert taken(backlog)[0] == [10]
+    time.sleep(0.02)
+    save_tiny(tmp_path / "latest", seed=1)
+    assert taken(backlog)[0] == []
+    state.write_text('{"global_step": 20}')
+    assert taken(backlog) == ([20], [])
+
+
+def test_an_earlier_trainings_weights_are_not_taken_when_a_new_save_begins(tmp_path):
+    saves.age(*save_tiny(tmp_path / "checkpoint-20").iterdir())
+    backlog = Backlog(str(tmp_path), "owner", load_settings(), (), False, TrainingStart(time.time() - 60, True))
+    saves.edit_json(tmp_path / "checkpoint-20/config.json")
+    assert taken(backlog)[0] == []
+
+
+def test_a_checkpoint_whose_state_gives_it_another_step_was_not_missed(tmp_path):
+    backlog = Backlog(str(tmp_path), "owner", load_settings(settle_seconds=60), (), False)
+    save_tiny(tmp_path / "epoch_1")
+    assert taken(backlog) == ([], [])
+    (tmp_path / "epoch_1/trainer_state.json").write_text('{"global_step": 500}')
+    assert taken(backlog) == ([500], [])
+
+
+def test_another_trainings_run_is_not_bound_to_this_watchers_bank(once, services, run_id, tmp_path):
+    holding = Holding(tmp_path, f"tinyops-{run_id}", 1, bank_options("starter", 5, False))
+    holding.hand_over(describe_saved(save_tiny(tmp_path / "step-1"), 1, "step-1"), move=True)
+    assert "is to be scored with --bank starter --shots 5" in once()[2]
+    assert (services.run_log(run_id).pinned_bank(), len(holding.held())) == (None, 1)
+
+
+def test_an_adapter_stays_held_while_the_hub_is_down(tmp_path, monkeypatch):
+    saves.adapter(folder := tmp_path / "adapter")
+    saves.edit_json(folder / "adapter_config.json", base_model_name_or_path="org/model")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    with pytest.raises(watch._PASSING_FAULTS, match="the hub did not give it"):
+        open_checkpoint(str(folder), load_settings())

@@ -22,7 +22,7 @@ _PLAIN_VALUES = {"bias": ("none",), "init_lora_weights": (True, "gaussian", "eva
 _LORA_MATRIX = re.compile(r"\.lora_(?:embedding_)?[AB](?:\.weight)?$")
 _VOCABULARY_MATRIX = re.compile(r"\.(embed_tokens|embed_in|embed_out|wte|word_embeddings|lm_head)\.(\w+\.)*weight$")
 _WRAPPERS = {"base_model", "model", "language_model", "transformer", "base_layer"}
-_BFLOAT16_ROUNDING = 2**-8
+_LEAST_ROUNDING = 1e-5
 
 
 def check_supported(name: str, config: Mapping[str, Any]) -> None:
@@ -80,8 +80,12 @@ def read_tensors(shards: Sequence[Path]) -> dict[str, torch.Tensor]:
     }
 
 
-def is_base_or_merged(weights: Sequence[Path], base: Sequence[Path], adapter: Sequence[Path]) -> bool:
+def is_base_or_merged(
+    weights: Sequence[Path], base: Sequence[Path], adapter: Sequence[Path], config: Mapping[str, Any]
+) -> bool:
     """Say whether `weights` are those of `base`, with or without the adapter merged in, up to rounding."""
+    import torch
+
     own, original, lora = (
         {bare_name(name): tensor for name, tensor in read_tensors(shards).items()}
         for shards in (weights, base, adapter)
@@ -90,15 +94,20 @@ def is_base_or_merged(weights: Sequence[Path], base: Sequence[Path], adapter: Se
     for name in comparable:
         if own[name].shape != original[name].shape:
             return False
+        rounding = max(_LEAST_ROUNDING, *(torch.finfo(some[name].dtype).eps for some in (own, original)))
         tensor, module = own[name].float(), name.removesuffix(".weight")
+        updates = [torch.zeros(())]
+        if (first := lora.get(f"{module}.lora_A.weight")) is not None:
+            update = _scale(config, module, len(first)) * lora[f"{module}.lora_B.weight"].float() @ first.float()
+            updates.append(update.T if config.get("fan_in_fan_out") or update.shape != tensor.shape else update)
         change = tensor - original[name].float()
-        if f"{module}.lora_A.weight" in lora:
-            update = lora[f"{module}.lora_B.weight"].float() @ lora[f"{module}.lora_A.weight"].float()
-            update = update if update.shape == change.shape else update.T
-            change -= update * (change * update).sum() / update.square().sum().clamp(min=1e-30)
-            is_rounding = change.norm() <= _BFLOAT16_ROUNDING * tensor.norm()
-        else:
-            is_rounding = (change.abs() <= _BFLOAT16_ROUNDING * tensor.abs() + 1e-7).all()
-        if not is_rounding:
+        if not any(((change - x).abs() <= rounding * (tensor.abs() + x.abs().max()) + 1e-7).all() for x in updates):
             return False
     return bool(comparable)
+
+
+def _scale(config: Mapping[str, Any], module: str, rank: int) -> float:
+    """Return the factor by which PEFT multiplies a module's LoRA."""
+    patterns = (config.get("alpha_pattern") or {}).items()
+    alphas = (alpha for pattern, alpha in patterns if re.search(rf"(^|\.){bare_name(pattern)}$", module))
+    return float(next(alphas, config.get("lora_alpha", rank)) / (rank**0.5 if config.get("use_rslora") else rank))

@@ -1,13 +1,22 @@
 """The model in a folder on this machine, found and checked without reading its weights."""
 
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tinyops.checkpoints.files import Files, list_files
+from tinyops.checkpoints.files import Files, is_weights, list_files
 from tinyops.checkpoints.foreign import is_foreign, why_no_model
 from tinyops.checkpoints.layout import TORCHTUNE_ADAPTER, directly_in, find_layout
-from tinyops.checkpoints.weights import Save, last_save
+from tinyops.checkpoints.steps import INNER_FOLDERS
+from tinyops.checkpoints.weights import Save, copying_seconds, last_save
 from tinyops.errors import CheckpointError
+
+_TRAINED_APART = re.compile(r"[^/]*(trainable|embed|lm_head)[^/]*\.(bin|pt|safetensors)")
+"""Such as LLaVA's `non_lora_trainables.bin`."""
+_EMPTY_PICKLE_BYTES = 2000
+_FSDP_WEIGHTS = "pytorch_model_fsdp.bin"
+_SECONDS_TO_SAVE = 60
+"""The least time to allow between the files of one save."""
 
 
 @dataclass(frozen=True)
@@ -50,4 +59,25 @@ def read_contents(folder: Path, allow_pickle: bool, files: Files | None = None) 
         return Part(folder / inner, last_save(folder / inner, directly_in(files, inner), adapter, allow_pickle))
 
     tokenizers = [folder / inner for inner in layout.tokenizers]
-    return Contents(part(layout.weights, adapter=False), part(layout.adapter, adapter=True), tokenizers)
+    contents = Contents(part(layout.weights, adapter=False), part(layout.adapter, adapter=True), tokenizers)
+    _check_nothing_is_left_out(folder, files, contents)
+    return contents
+
+
+def _check_nothing_is_left_out(folder: Path, files: Files, contents: Contents) -> None:
+    """Refuse a folder in which some of the training is in files that no engine would read."""
+    used = [
+        str(shard.relative_to(folder)) for part in (contents.weights, contents.adapter) if part for shard in part.shards
+    ]
+    too_late = max(files[path].time for path in used) + max(_SECONDS_TO_SAVE, copying_seconds(files))
+    for path, file in files.items():
+        first, _, name = path.partition("/")
+        if contents.adapter and _TRAINED_APART.fullmatch(path) and file.size > _EMPTY_PICKLE_BYTES:
+            raise CheckpointError(
+                f"{folder} has trained tensors in {path}, apart from its adapter. Save a merged model."
+            )
+        is_a_model = path == _FSDP_WEIGHTS or (first in INNER_FOLDERS and is_weights(name.rpartition("/")[2]))
+        if is_a_model and file.time > too_late:
+            raise CheckpointError(
+                f"{folder} holds {path}, which is of a later save than {used[0]}. Delete the old files."
+            )

@@ -20,12 +20,21 @@ FOLDER = "_tinyops_held"
 _ROOM_TO_SAVE = 8
 """The free space, in checkpoints' weights, that is left for the trainer's next save with its optimiser's state."""
 _LONGEST_COPY_SECONDS = 3600
+_OPTIONS = "options.txt"
+
+
+def bank_options(bank: object, shots: int | None, chat: bool) -> str:
+    """Return a choice of bank as text, by which a watcher knows whether another's checkpoints are its to score."""
+    name = Path(bank).resolve() if isinstance(bank, str | Path) and Path(bank).exists() else bank
+    return f"--bank {name}" + f" --shots {shots}" * (shots is not None) + " --chat" * chat
 
 
 class Holding:
     """The held checkpoints of one series of one run. They outlast the process, and several may share them."""
 
-    def __init__(self, watched: Path, owner: str, most_gb: float) -> None:
+    def __init__(self, watched: Path, owner: str, most_gb: float, options: str = "") -> None:
+        """`options` are those that the checkpoints are to be scored with, as `bank_options` gives them."""
+        self._options = options
         self.owner, self.folder = owner, watched / FOLDER / owner
         self._watched, self._most_bytes = watched, most_gb * 1e9
         self._lock = FileLock(self.folder / "watcher.lock", blocking=False, thread_local=False)
@@ -38,7 +47,7 @@ class Holding:
         copies = saved.may_be_reused and FOLDER not in source.resolve().parts
         if not target.exists() and (copies or source != self._watched) and self._has_room(saved):
             with self._reporting_faults(saved):
-                self.folder.mkdir(parents=True, exist_ok=True)
+                self._make_folder()
                 with tempfile.TemporaryDirectory(prefix=".", dir=self.folder) as scratch:
                     draft = Path(scratch, "files")
                     for path in saved.files:
@@ -53,7 +62,7 @@ class Holding:
 
     def hand_over(self, saved: Saved, move: bool) -> None:
         """Leave the checkpoint for a watcher. One that cannot be held is pointed to."""
-        self.folder.mkdir(parents=True, exist_ok=True)
+        self._make_folder()
         if move and self._has_room(saved):
             Path(saved.place).rename(self._place(saved))
         elif self.hold(saved) is saved:
@@ -88,6 +97,10 @@ class Holding:
                         shutil.rmtree(draft)
         return self._lock.is_locked
 
+    def noted_options(self) -> str | None:
+        """Return the options of whoever began to hold here, if they are known."""
+        return note.read_text() if (note := self.folder / _OPTIONS).is_file() else None
+
     def others(self) -> list[Holding]:
         """Return the holdings of other runs in the same folder."""
         owners = (folder.name for folder in sorted(self.folder.parent.glob("*/")) if folder != self.folder)
@@ -99,8 +112,16 @@ class Holding:
             if self.attend():
                 Path(self._lock.lock_file).unlink(missing_ok=True)
                 self._lock.release()
+            if not self.held():
+                (self.folder / _OPTIONS).unlink(missing_ok=True)
             self.folder.rmdir()
             self.folder.parent.rmdir()
+
+    def _make_folder(self) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        if self._options and not self.noted_options():
+            with contextlib.suppress(OSError):
+                (self.folder / _OPTIONS).write_text(self._options)
 
     @contextlib.contextmanager
     def _reporting_faults(self, saved: Saved) -> Iterator[None]:

@@ -14,8 +14,10 @@ VERL_ADAPTER = "lora_adapter/"
 """Where verl puts the training, below weights that it leaves untouched."""
 TORCHTUNE_ADAPTER = "adapter_model.pt"
 """torchtune writes this file beside weights into which it has merged the adapter."""
-# Models that a trainer saves beside the one that it trains.
-OTHER_ROLE = re.compile(r"(?<![a-z])(critic|value|ref|reference|reward|teacher|b?ema|pissa|optim\w*)(?![a-z])", re.I)
+# Models that a trainer saves beside the one that it trains. Before a decimal number, the word is a metric.
+OTHER_ROLE = re.compile(
+    r"(?<![a-z])(critic|value|ref|reference|reward|teacher|b?ema|pissa|optim\w*)(?![a-z]|[-_=]-?\d\.)", re.I
+)
 # Folders whose numbers mark no other checkpoint: DeepSpeed's shards, Megatron's, and a model that MLflow has wrapped.
 _PART_OF_A_CHECKPOINT = re.compile(r"^global_step\d+$|/iter_0+$|artifacts/[^/]+")
 _TOKENIZER_FOLDERS = ("tokenizer", "huggingface")
@@ -74,6 +76,11 @@ def has_model(files: Files) -> bool:
         return False
 
 
+def holds_checkpoints(files: Files) -> bool:
+    """Say whether some of `files` are the weights of checkpoints with steps of their own."""
+    return any(is_weights(name) and _is_another_checkpoint(folder.rstrip("/")) for folder, name in map(_split, files))
+
+
 def directly_in(files: Files, folder: str) -> dict[str, File]:
     """Return the files of one subfolder, by their names."""
     return {name: file for name, file in within(files, folder).items() if "/" not in name}
@@ -82,7 +89,11 @@ def directly_in(files: Files, folder: str) -> dict[str, File]:
 def _is_elsewhere(subfolder: PurePosixPath) -> bool:
     """Say whether a subfolder holds another role's model, or a checkpoint of its own."""
     path = str(subfolder).replace("model_and_optim", "model")
-    return bool(OTHER_ROLE.search(path)) or any(map(parse_step, _PART_OF_A_CHECKPOINT.sub("", path).split("/")))
+    return bool(OTHER_ROLE.search(path)) or _is_another_checkpoint(path)
+
+
+def _is_another_checkpoint(subfolder: str) -> bool:
+    return any(map(parse_step, _PART_OF_A_CHECKPOINT.sub("", subfolder).split("/")))
 
 
 def _is_below(folder: str, other: str) -> bool:

@@ -1,16 +1,16 @@
 """The checkpoints in a watched folder. Every model there gets its own step, or is named with the reason."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import PurePosixPath
 
 from tinyops.checkpoints.files import CONFIG, File, Files, is_weights, list_files
 from tinyops.checkpoints.foreign import is_foreign
-from tinyops.checkpoints.layout import OTHER_ROLE, VERL_ADAPTER, directly_in, has_model
+from tinyops.checkpoints.layout import OTHER_ROLE, VERL_ADAPTER, directly_in, has_model, holds_checkpoints
 from tinyops.checkpoints.saved import Saved, describe_saved, read_state
-from tinyops.checkpoints.steps import TRAINER_STATE, parse_step, step_in_state
+from tinyops.checkpoints.steps import INNER_FOLDERS, TRAINER_STATE, parse_step, step_of
 
 # Composer, and torchtune's PPO, save one level down.
 _CONTAINERS = ("huggingface", "policy", "checkpoints")
@@ -50,11 +50,16 @@ def _rank(name: str, step: int) -> tuple[bool, bool]:
 
 def list_saved(folder: str, earlier: Collection[Saved] = ()) -> tuple[list[Saved], list[Skipped]]:
     """Return the folder's checkpoints and its other models. Those taken `earlier` keep their steps, even if deleted."""
-    found = [_examine(folder, name, tuple(files.items())) for name, files in _by_checkpoint(folder).items()]
+    found = [
+        one for name, files in _by_checkpoint(folder).items() for one in _examine(folder, name, tuple(files.items()))
+    ]
     candidates = [one for one in found if isinstance(one, _Candidate)]
     skipped = [one for one in found if isinstance(one, Skipped)]
+    named = [one for one in candidates if parse_step(one.saved.name)]
+    in_epochs = bool(named) and all(one.counts_epochs for one in named)
+    units = ("steps", "epochs") if in_epochs else ("epochs", "steps")
     for cause, applies in (
-        ("its name counts epochs, and the others count steps", lambda one: one.counts_epochs),
+        ("it counts {}, and the others count {}".format(*units), lambda one: one.counts_epochs != in_epochs),
         ("its name is that of another model than the trained one", lambda one: OTHER_ROLE.search(one.saved.name)),
     ):
         if others := [one for one in candidates if not applies(one)]:
@@ -98,37 +103,49 @@ def _by_checkpoint(folder: str) -> dict[str, Files]:
             first = f"{first}/{rest.pop(0)}"
         if rest or (is_foreign(first) and parse_step(first)):
             groups[first]["/".join(rest) or first] = file
-    # A bare number is more often a job's id than a step.
-    is_named = parse_step(folder) and not PurePosixPath(folder).name.isdigit()
-    if is_named and not any(parse_step(name) and has_model(group) for name, group in groups.items()):
+    if _is_one_checkpoint(folder, files, groups):
         return {"": files} if any(map(is_foreign, files)) or CONFIG in files else {}
     adapter = groups.pop(VERL_ADAPTER.rstrip("/"), {})
     own = directly_in(files, "") | {VERL_ADAPTER + path: file for path, file in adapter.items()}
     return groups | ({".": own} if any(map(is_weights, own)) else {})
 
 
+def _is_one_checkpoint(folder: str, files: Files, groups: Mapping[str, Files]) -> bool:
+    """Tell `checkpoint-5` from a run's folder that has a number in its name, such as `dpo-iter2`."""
+    if not parse_step(folder) or PurePosixPath(folder).name.isdigit():  # a bare number is more often a job's id
+        return False
+    if any(name in (CONFIG, TRAINER_STATE) or is_foreign(name) for name in directly_in(files, "")):
+        return not any(parse_step(name) and has_model(group) for name, group in groups.items())
+    return not any(
+        parse_step(name) or (has_model(group) and name not in INNER_FOLDERS and not OTHER_ROLE.search(name))
+        for name, group in groups.items()
+    )
+
+
 def _enters(path: PurePosixPath) -> bool:
     if path.name.startswith(_UNFINISHED_STARTS) or path.name.endswith(_UNFINISHED_ENDS):
         return False
-    return len(path.parts) <= _DEPTH_WITHOUT_A_STEP or any(map(parse_step, path.parts[:2]))
+    return len(path.parts) <= _DEPTH_WITHOUT_A_STEP or any(map(parse_step, path.parts))
 
 
 @lru_cache(maxsize=2**13)
-def _examine(folder: str, name: str, listed: tuple[tuple[str, File], ...]) -> _Candidate | Skipped | None:
+def _examine(folder: str, name: str, listed: tuple[tuple[str, File], ...]) -> tuple[_Candidate | Skipped, ...]:
     """A trainer's state holds its whole log, so each version of a checkpoint is examined once."""
     files = dict(listed)
     named = parse_step(name or folder)
     place = folder if name in ("", ".") else f"{folder}/{name}"
     has_weights, loads = any(map(is_foreign, files)), has_model(files)
     if not (has_weights or (named and CONFIG in files)):
-        return None
-    if not loads and any(is_weights(PurePosixPath(p).name) and parse_step(str(PurePosixPath(p).parent)) for p in files):
-        return Skipped(name, "it holds checkpoints of its own. Watch that folder")
+        return ()
+    inner: tuple[Skipped, ...] = ()
+    if holds_checkpoints(files):
+        if not loads:
+            return (Skipped(name, "it holds checkpoints of its own. Watch that folder"),)
+        inner = (Skipped(f"{name}/*", "these are checkpoints of another folder. Watch that one"),)
     state = read_state(place) if TRAINER_STATE in files else {}
-    stated = step_in_state(state, name or folder)
-    if (step := stated if stated is not None or not named else named.step) is None:
+    if (step := step_of(state, name or folder)) is None:
         if "global_step" in state:
-            return Skipped(name, "it may hold the best step's weights beside the last step's state")
-        return Skipped(name, f"neither its name nor a {TRAINER_STATE} tells its step")
-    counts_epochs = stated is None and bool(named and named.is_epoch)
-    return _Candidate(describe_saved(place, step, name, files), counts_epochs, has_weights and not loads)
+            return *inner, Skipped(name, "it may hold the best step's weights beside the last step's state")
+        return *inner, Skipped(name, f"neither its name nor a {TRAINER_STATE} tells its step")
+    counts_epochs = "global_step" not in state and bool(named and named.is_epoch)
+    return *inner, _Candidate(describe_saved(place, step, name, files), counts_epochs, has_weights and not loads)

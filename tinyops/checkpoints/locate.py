@@ -21,7 +21,7 @@ from tinyops.checkpoints.files import (
 )
 from tinyops.checkpoints.layout import VERL_ADAPTER
 from tinyops.checkpoints.steps import read_step
-from tinyops.errors import CheckpointError, first_line
+from tinyops.errors import CheckpointError, HubOutageError, first_line
 from tinyops.privacy import without_logins
 from tinyops.settings import Settings
 
@@ -87,7 +87,7 @@ def _base_of(ref: str, adapter: Part, beside: Part | None, settings: Settings) -
     if not (base := contents.weights) or (folder / ADAPTER_CONFIG).exists():
         stacked = f"The base of the adapter {ref}, {name}, holds an adapter too. Merge that one, and name the result."
         raise unclear if beside else CheckpointError(stacked)
-    if beside and not is_base_or_merged(beside.shards, base.shards, adapter.shards):
+    if beside and not is_base_or_merged(beside.shards, base.shards, adapter.shards, config):
         raise CheckpointError(
             f"{ref} holds an adapter, and full weights that are neither its base {name} nor the two merged. "
             "Delete those of the earlier save."
@@ -109,6 +109,7 @@ def _folder(ref: str, settings: Settings, weights: bool) -> Path:
     if not is_hub_name(ref):
         return Path(ref).expanduser().absolute()
     from huggingface_hub import snapshot_download
+    from huggingface_hub.errors import HFValidationError
 
     repository, _, revision = ref.partition("@")
 
@@ -120,7 +121,9 @@ def _folder(ref: str, settings: Settings, weights: bool) -> Path:
                 )
             )
         except Exception as error:  # the hub's client raises its HTTP library's errors as well as its own
-            raise CheckpointError(
+            status = getattr(getattr(error, "response", None), "status_code", 503)
+            is_refusal = isinstance(error, HFValidationError) or (status < 500 and status != 429)
+            raise (CheckpointError if is_refusal else HubOutageError)(
                 f"{ref} is no folder here, and the hub did not give it ({first_line(error)}). Check the path or name; "
                 "a private model needs HF_TOKEN."
             ) from error

@@ -9,6 +9,7 @@ import xxhash
 
 from tinyops.checkpoints.contents import read_contents
 from tinyops.checkpoints.files import Files, file_system, is_url, list_files
+from tinyops.checkpoints.foreign import is_foreign
 from tinyops.checkpoints.layout import directly_in, find_layout
 from tinyops.checkpoints.steps import TRAINER_STATE, step_in_name
 from tinyops.checkpoints.weights import list_saves
@@ -36,14 +37,22 @@ class Saved:
 
     @property
     def time(self) -> float:
-        """When it was saved."""
-        return max((file.time for file in self.files.values() if file.size), default=float("inf"))
+        """When its weights were saved. A new save into an old folder writes other files before them."""
+        weights = [file for path, file in self.files.items() if is_foreign(path)] or self.files.values()
+        return max((file.time for file in weights if file.size), default=float("inf"))
+
+    @property
+    def state_lag(self) -> float:
+        """By how many seconds the trainer's state is older than the weights, where only that gives the step."""
+        state = self.files.get(TRAINER_STATE)
+        return self.time - state.time if state and self.may_be_reused else 0
 
     @property
     def is_sealed(self) -> bool:
         """Whether the trainer's state, which it writes last, is there and no older than the rest."""
         state = None if is_url(self.place) else self.files.get(TRAINER_STATE)
-        return bool(state and state.time == self.time and read_state(self.place).get("global_step") == self.step)
+        is_last = state and all(file.time <= state.time for file in self.files.values() if file.size)
+        return bool(is_last and read_state(self.place).get("global_step") == self.step)
 
     @property
     def may_be_reused(self) -> bool:

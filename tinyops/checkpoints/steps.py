@@ -9,11 +9,23 @@ from typing import Any
 from tinyops.checkpoints.files import read_json
 
 TRAINER_STATE = "trainer_state.json"
-_DATE = re.compile(r"(?<!\d)20\d\d([-_.]?)(?:0[1-9]|1[0-2])\1(?:0[1-9]|[12]\d|3[01])(?!\d)")
-# The surest word comes first: `iter1-checkpoint-500` is step 500 of a first round. Composer's `ba` counts batches.
-_WORDS = ("step|checkpoint|ckpt|(?<![a-z])ba", "iter(?:ation)?", "epoch|(?<![a-z])ep")
-_COUNTERS = [re.compile(rf"(?:{words})s?[-_=]?(\d+)(?=[-_.]|$)", re.IGNORECASE) for words in _WORDS]
-_INNER_FOLDERS = {"actor", "policy", "weights", "model", "consolidated", "huggingface", "lora_adapter"}
+_MONTH, _DAY = "(?:0[1-9]|1[0-2])", r"(?:0[1-9]|[12]\d|3[01])"
+# Six digits may as well be a step, unless another counter follows them.
+_DATE = re.compile(
+    rf"(?<!\d)(?:20\d\d([-_.]?){_MONTH}\1{_DAY}(?:\d{{4}}|\d{{6}})?|{_DAY}([-_.]){_DAY}\2 20\d\d|2\d{_MONTH}{_DAY}(?=[-_]iter))(?!\d)",
+    re.VERBOSE,
+)
+# The surest word comes first: `iter1-checkpoint-500` is step 500 of a first round, and a plural is more often a setting
+# such as `warmup_steps`. Composer's `ba` counts batches.
+_WORDS = (
+    "step|checkpoint|ckpt|(?<![a-z])ba",
+    "iter(?:ation)?",
+    "(?:step|checkpoint|iter|iteration)s",
+    "epochs?|(?<![a-z])ep",
+)
+_COUNTERS = [re.compile(rf"(?:{words})[-_=]?(\d+)(?=[-_.]|$)", re.IGNORECASE) for words in _WORDS]
+INNER_FOLDERS = {"actor", "policy", "weights", "model", "consolidated", "huggingface", "lora_adapter"}
+"""Those in which trainers nest a checkpoint's model."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +45,7 @@ def parse_step(name: str) -> NamedStep | None:
     if name.startswith("models:"):  # a registry version is a number too, but no step
         return None
     path = PurePosixPath(name)
-    while path.name in _INNER_FOLDERS:
+    while path.name in INNER_FOLDERS:
         path = path.parent
     undated = _DATE.sub(lambda date: "#" * len(date[0]), path.name)
     for counter in (re.compile(r"^(\d+)$"), *_COUNTERS):
@@ -50,16 +62,18 @@ def step_in_name(name: str) -> int | None:
     return named.step if (named := parse_step(name)) else None
 
 
-def step_in_state(state: Mapping[str, Any], name: str) -> int | None:
-    """Return the step that a trainer's state gives to the weights beside it."""
-    step, best = state.get("global_step"), step_in_name(str(state.get("best_model_checkpoint")))
+def step_of(state: Mapping[str, Any], name: str) -> int | None:
+    """Return the step of the weights beside a trainer's state, or that in their name if the state has none."""
+    step, named = state.get("global_step"), step_in_name(name)
+    if type(step) is not int:
+        return named
     # With `load_best_model_at_end`, a final folder holds the best step's weights and the last step's state.
-    if best not in (None, step) and step_in_name(name) != step:
-        return None
-    return step if type(step) is int else None
+    best = step_in_name(str(state.get("best_model_checkpoint")))
+    if best in (None, step) or named == step:
+        return step
+    return named if named == best else None
 
 
 def read_step(folder: Path, name: str) -> int | None:
     """Return the training step, from the trainer's state or else from the name."""
-    stated = step_in_state(read_json(state), name) if (state := folder / TRAINER_STATE).is_file() else None
-    return step_in_name(name) if stated is None else stated
+    return step_of(read_json(state) if (state := folder / TRAINER_STATE).is_file() else {}, name)

@@ -86,18 +86,27 @@ def showing_only(folder: Path, save: Save) -> Iterator[Path]:
         yield Path(links)
 
 
+def copying_seconds(files: Files) -> float:
+    """Return the most by which the times of files that were copied together may differ."""
+    return 1 + sum(file.size for file in files.values()) / SLOWEST_COPY
+
+
 def _newest(folder: Path, files: Files, saves: Sequence[Save]) -> Save:
     """Choose by the files' times where they leave no doubt. Saves with the same tensors are as good as each other."""
     present = {save: [name for name in save.shards if name in files] for save in saves}
     times = {save: [files[name].time for name in names] for save, names in present.items()}
-    margin = 1 + sum(file.size for file in files.values()) / SLOWEST_COPY
+    margin = copying_seconds(files)
 
     def is_older(save: Save, other: Save) -> bool:
         return max(times[save]) + margin < min(times[other])
 
     first, *others = saves
     paths = {save: [folder / name for name in names] for save, names in present.items()}
-    rivals = [first, *(save for save in others if not (is_older(save, first) or _is_copy(paths[save], paths[first])))]
+
+    def is_copy(save: Save) -> bool:
+        return not is_older(first, save) if _is_legacy_pickle(paths[save][0]) else _is_copy(paths[save], paths[first])
+
+    rivals = [first, *(save for save in others if not (is_older(save, first) or is_copy(save)))]
     for save in rivals:
         if all(is_older(other, save) for other in rivals if other != save):
             return save
@@ -107,11 +116,14 @@ def _newest(folder: Path, files: Files, saves: Sequence[Save]) -> Save:
     )
 
 
+def _is_legacy_pickle(shard: Path) -> bool:
+    """Say whether the file is in a format that is older than safetensors, and has no checksums to compare."""
+    with shard.open("rb") as file:
+        return shard.suffix == ".bin" and file.read(2) == b"\x80\x02"
+
+
 def _is_copy(shards: Sequence[Path], original: Sequence[Path]) -> bool:
     """Say whether `shards` hold every tensor of `original`, without unpickling anything."""
-    with shards[0].open("rb") as file:
-        if file.read(2) == b"\x80\x02" and shards[0].suffix == ".bin":  # a format older than safetensors itself
-            return True
     try:
         present = set(_checksums(shards))
         return all(checksum in present for checksum in _checksums(original))

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from tinyops.checkpoints.holding import Holding
+from tinyops.checkpoints.holding import Holding, bank_options
 from tinyops.checkpoints.saved import describe_saved
 from tinyops.errors import InputError, first_line
 from tinyops.integrations.process import WatcherProcess
@@ -59,7 +59,7 @@ class Scorer:
             owner = f"{chosen.series}-{run_id or secrets.token_hex(8)}"
             environment = {"TINYOPS_TOKENIZER": base_model or ""} | _environment(chosen, devices)
             folder.mkdir(parents=True, exist_ok=True)
-            self._holding = Holding(folder, owner, chosen.held_gb)
+            self._holding = Holding(folder, owner, chosen.held_gb, bank_options(bank, shots, chat))
             options = {"bank": bank, "run-id": run_id, "shots": shots, "owner": owner}
             flags = [f"--{name}={value}" for name, value in options.items() if value is not None] + ["--chat"] * chat
             self._watcher = WatcherProcess([sys.executable, "-m", "tinyops", "watch", str(folder), *flags], environment)

@@ -13,7 +13,7 @@ from tinyops.tracking.gates import TAG
 from tinyops.tracking.run_log import RunLog
 from tinyops.tracking.store import Store
 
-_LOSS = re.compile(r"(^|[\W_])loss([/_](train|step|epoch))?$", re.IGNORECASE)
+_LOSS = re.compile(r"(?<![a-z])loss(?![a-z]|[\W_](scal|weight|coef|mask))", re.IGNORECASE)
 # Any other word in a loss's name, such as `kl` or `aux`, marks one of its lesser terms.
 _WHOLE_LOSS_WORDS = {"loss", "train", "training", "total", "step", "epoch", "mean", "avg", "reduced", "metrics"}
 _MAIN_TERM_WORDS = {"ce", "lm", "nll", "sft", "dpo", "actor", "policy", "pg"}

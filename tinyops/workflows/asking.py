@@ -141,7 +141,8 @@ class BankChoice:
             raise InputError("A bank has its own number of anchors. Leave --anchors out, or fit another bank.")
         bank, fixed_ref = resolve_bank(services, as_pinned(ref, pinned["ref"]) if pinned else ref)
         kept = TextCache(bank, services.settings)
-        bank = with_text(bank, self.items, kept)
+        # Release 0.1, which logged no weighting, left out the items that a benchmark had gained.
+        bank = with_text(bank, self.items, kept, adding=not pinned or "weighting" in pinned)
         # A bank that ships no text has no shots either, so the ones that it gets now are its own.
         unshot = {name: one for name, one in bank.protocols.items() if one.shots and not one.examples}
         if not (unshot or self.protocol or self.fewshot is not None or self.shots is not None):

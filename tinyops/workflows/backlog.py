@@ -10,6 +10,8 @@ from tinyops.checkpoints.files import is_url
 from tinyops.checkpoints.holding import Holding
 from tinyops.checkpoints.listing import Skipped, list_saved
 from tinyops.checkpoints.saved import Saved
+from tinyops.checkpoints.steps import TRAINER_STATE
+from tinyops.checkpoints.weights import copying_seconds
 from tinyops.errors import CheckpointError, first_line
 from tinyops.progress import log
 from tinyops.settings import Settings
@@ -43,10 +45,11 @@ class Backlog:
         scored: Collection[tuple[int, str]],
         handed_over: bool,
         start: TrainingStart | None = None,
+        options: str = "",
     ) -> None:
         """`scored` holds steps with their stamps. With `handed_over`, only what a callback holds is taken."""
         self._folder, self._settings, self._handed_over = folder, settings, handed_over
-        self.holding = None if is_url(folder) else Holding(Path(folder), owner, settings.held_gb)
+        self.holding = None if is_url(folder) else Holding(Path(folder), owner, settings.held_gb, options)
         self._scored, self._start = scored, start
         self._is_live = False
         self._taken: set[Saved] = set()
@@ -106,6 +109,10 @@ class Backlog:
 
     def _list(self) -> tuple[list[Saved], list[Skipped]]:
         listed, skipped = list_saved(self._folder, self._holders.values())
+        if stale := [one for one in listed if self._has_stale_state(one)]:
+            listed = [one for one in listed if one not in stale]
+            cause = f"its {TRAINER_STATE} is older than its weights, so their step is not known yet"
+            skipped += [Skipped(one.name, cause) for one in stale]
         start = self._start
         # A run that shows no sign of training may have been made for finished checkpoints.
         if not start or not (start.is_certain or self._is_live or any(one.time >= start.time for one in listed)):
@@ -114,6 +121,13 @@ class Backlog:
         cause = "it was saved before the run began. If it belongs to the run, score it with `tinyops eval --run-id`"
         return [one for one in listed if one not in early], skipped + [Skipped(one.name, cause) for one in early]
 
+    def _has_stale_state(self, saved: Saved) -> bool:
+        """Say whether the step is still that of the save before, as it is until the trainer has written all else."""
+        if saved.state_lag <= 0 or saved in self._taken or (saved.step, saved.stamp) in self._scored:
+            return False
+        is_taken = saved.step in self._holders or any(step == saved.step for step, _ in self._scored)
+        return is_taken or saved.state_lag > copying_seconds(saved.files)
+
     def _lost(self, held: Sequence[Saved], present: Collection[int]) -> list[Gap | Skipped]:
         """Return the gaps of checkpoints that are gone and whose steps have not been saved again."""
         overwritten = [saved for saved in held if saved.fault]
@@ -121,7 +135,9 @@ class Backlog:
             self.release(saved)
             if self._waiting.get(saved.step) == saved:
                 del self._waiting[saved.step]
-        gone = [saved for saved in self._unsettled if isinstance(saved, Saved)]
+        absent = (one for one in self._unsettled if isinstance(one, Saved) and one.step not in present)
+        # A checkpoint whose files remain was only listed too early, before the file that tells its step.
+        gone = [saved for saved in absent if not (saved.files and saved.is_intact())]
         fates = dict.fromkeys(gone, "deleted or overwritten") | dict.fromkeys(overwritten, "overwritten")
         return [missed(saved, fate) for saved, fate in fates.items() if saved.step not in present]
 

@@ -18,7 +18,6 @@ from tinyops.procedures.policy import EACH, MEAN, Policy, PolicyRef, load_policy
 from tinyops.procedures.sampling import fresh_trials
 from tinyops.procedures.verdict import Check, Verdict
 from tinyops.progress import log, task
-from tinyops.protocols.generation import Generation
 from tinyops.records import Answer, Origin
 from tinyops.reports.gate_summary import gate_summary
 from tinyops.tracking.evidence import store_answers
@@ -26,7 +25,7 @@ from tinyops.tracking.gates import Attempt, Candidacy
 from tinyops.workflows.asking import BankChoice
 from tinyops.workflows.services import Services
 from tinyops.workflows.sources import find_source
-from tinyops.workflows.summary import Diagnostics, diagnose, raised_flags
+from tinyops.workflows.summary import FLAG_LIMITS, Diagnostics, diagnose, raised_flags
 
 _FLAG_CAUSES = {"cut_off": "outputs on {} hit the token limit", "truncated": "prompts on {} lost their start"}
 _FLAG_REMEDIES = {"cut_off": "raise max_tokens", "truncated": "use fewer shots"}
@@ -117,8 +116,8 @@ def gate(
         # Other weights get other items, so that no candidate can be tuned to the gate's.
         own_seed = xxhash.xxh32_intdigest(f"{seed}/{fingerprint}".encode())
         verdict = decide(bank, asks["candidate"], asks.get("champion"), seed=own_seed, policy=policy)
-        if verdict.outcome == "pass" and "cut_off" not in policy.accepted_flags:
-            asks["candidate"](_to_judge_cut_offs(bank, policy, answers["candidate"]))
+        if verdict.outcome == "pass" and FLAG_LIMITS.keys() - policy.accepted_flags:
+            asks["candidate"](_to_judge_flags(bank, policy, answers["candidate"]))
 
     diagnostics = {role: diagnose(given.values()) for role, given in answers.items()}
     rivals = [one for one in earlier if one.contest == attempt.contest]
@@ -155,15 +154,15 @@ def _kept_seed(given: int, earlier: Sequence[Attempt], samples: bool) -> int:
     return first
 
 
-def _to_judge_cut_offs(bank: Bank, policy: Policy, answers: Mapping[tuple[str, int], Answer]) -> list[str]:
-    """Return the random items that give each scenario with outputs as many answers as an evaluation has.
+def _to_judge_flags(bank: Bank, policy: Policy, answers: Mapping[tuple[str, int], Answer]) -> list[str]:
+    """Return the random items that give each scenario of a blocking rule as many answers as an evaluation has.
 
     A test can pass after 16 answers, among which a tenth of cut-off outputs often leaves no trace.
     """
     ruled = {rule.scenario for rule in policy.rules if rule.blocking}
     asked, wanted = {item for item, _ in answers}, []
     for scenario, part in bank.columns.items():
-        if isinstance(bank.protocols[scenario].scoring, Generation) and ruled & {scenario, MEAN, EACH}:
+        if ruled & {scenario, MEAN, EACH}:
             sample = [bank.items[column].item_id for column in part[bank.stored_anchors(scenario, "random").positions]]
             short = len(sample) - sum(bank.items[column].item_id in asked for column in part)
             fresh = [item for item in sample if item not in asked]

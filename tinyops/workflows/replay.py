@@ -4,10 +4,13 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from tinyops.errors import InputError
 from tinyops.records import Answer
 from tinyops.tracking.record import Record
 from tinyops.tracking.run_log import RunLog
+from tinyops.workflows.asking import metric_name
 from tinyops.workflows.scoring import Place
 
 
@@ -43,10 +46,20 @@ class StoredRun:
         others: dict[tuple[int, str], dict[str, Record]] = defaultdict(dict)
         for other in (*self._log.records("full"), *self._log.records("samples")):
             others[other.step, other.origin.fingerprint][other.kind] = other
-        # A record in format 1 does not name its opening, which is among the anchors that all steps share.
-        shared = set.intersection(*({*one.result["answers"]} - {*one.result["audit"]} for one in self.records))
         for record in self.records:
-            own = others[record.step, record.origin.fingerprint]
+            own, answers = others[record.step, record.origin.fingerprint], self._log.answers(record)
             full = self._log.answers(own["full"]) if "full" in own else []
-            opening = set(record.result.get("opening", shared))
-            yield StoredStep(record, self._log.answers(record), full, opening, "samples" in own)
+            opening = record.result["opening"] if "opening" in record.result else _opening(record, answers)
+            yield StoredStep(record, answers, full, set(opening), "samples" in own)
+
+
+def _opening(record: Record, answers: Sequence[Answer]) -> Iterator[str]:
+    """Yield the opening of a record in format 1, which does not name it: the first answers, whose mean it logged."""
+    anchors = [
+        one for one in answers if one.right_log_probability is not None and one.item_id not in record.result["audit"]
+    ]
+    for scenario in {answer.scenario for answer in anchors}:
+        own = [answer for answer in anchors if answer.scenario == scenario]
+        means = np.cumsum([answer.right_log_probability or 0 for answer in own]) / np.arange(1, len(own) + 1)
+        logged = record.metrics.get(f"{metric_name(scenario)}/right_log_probability", means[-1])
+        yield from (answer.item_id for answer in own[: 1 + np.abs(means - logged).argmin()])

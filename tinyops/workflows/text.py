@@ -26,10 +26,11 @@ def has_text(item: Item) -> bool:
     return bool(item.fields.keys() - {HASH_FIELD})
 
 
-def with_text(bank: Bank, items: Source | None, kept: TextCache) -> Bank:
+def with_text(bank: Bank, items: Source | None, kept: TextCache, adding: bool = True) -> Bank:
     """Return the bank with its items' text, from `items` or else from an earlier copy or the hub.
 
-    An item with a hash takes the text that has it, and one without takes the text of its id.
+    An item with a hash takes the text that has it, and one without takes the text of its id. Without
+    `adding`, text that belongs to none of the bank's items is left out.
     """
     if items is not None and all(map(has_text, bank.items)):
         raise InputError("The bank has its items' text already. Leave out --items, or --bank.")
@@ -50,7 +51,7 @@ def with_text(bank: Bank, items: Source | None, kept: TextCache) -> Bank:
     _check_few_are_lacking(matched, place)
     known = {item.fields.get(HASH_FIELD) for item in bank.items}
     strangers = [text for digest, text in by_hash.items() if digest and digest not in known]
-    current = _as_of_today(matched, strangers, kept.scenarios, place)
+    current = _as_of_today(matched, strangers, kept.scenarios if adding else (), place)
     if items is not None:
         kept.keep_items(current.items)
     return current

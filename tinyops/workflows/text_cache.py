@@ -23,7 +23,7 @@ _SOURCES = Path(__file__).parents[1] / "builtin_banks" / "sources.yaml"
 
 
 class TextCache:
-    """The items and solved examples of one bank's scenarios. A local copy goes before the hub's."""
+    """The items and solved examples of one bank's scenarios. The first text that it gets of each stays."""
 
     def __init__(self, bank: Bank, settings: Settings) -> None:
         self._folder, self._is_private = settings.cache_dir / "text", bank.private
@@ -58,17 +58,18 @@ class TextCache:
     def _keep(self, items: Sequence[Item], kind: str) -> None:
         for scenario, key in self._keys.items():
             own = [replace(item, scenario=scenario) for item in items if item.scenario in ("", scenario)]
-            if own and not self._is_private:
-                _write(self._path(f"{kind} {key}"), own)
+            # Runs may be under way on the text that is here already.
+            source, copy = _source(scenario, kind), self._path(f"{kind} {key}")
+            is_known = copy.is_file() or (source and self._path(source.model_dump_json()).is_file())
+            if own and not (self._is_private or is_known):
+                _write(copy, own)
 
     def _find(self, scenario: str, kind: str) -> Sequence[Item]:
         if scenario in self._keys and (copy := self._path(f"{kind} {self._keys[scenario]}")).is_file():
             log.info("Using the %s of %s that were given earlier, from %s.", kind, scenario, copy)
             return _read(copy)
-        if not (entry := read_yaml(_SOURCES).get(scenario)):
+        if not (source := _source(scenario, kind)):
             return ()
-        splits = {"items": "test", "examples": entry.pop("examples_split")}
-        source = ItemSource(scenario=scenario, split=splits[kind], **entry)
         if (download := self._path(source.model_dump_json())).is_file():
             return _read(download)
         log.info("Fetching the %s split of %s.", source.split, source.source)
@@ -81,6 +82,14 @@ class TextCache:
 
     def _path(self, key: str) -> Path:
         return self._folder / f"{xxhash.xxh3_64_hexdigest(key.encode())}.json"
+
+
+def _source(scenario: str, kind: str) -> ItemSource | None:
+    """Return where the hub has a built-in scenario's `items` or `examples`."""
+    if not (entry := read_yaml(_SOURCES).get(scenario)):
+        return None
+    splits = {"items": "test", "examples": entry.pop("examples_split")}
+    return ItemSource(scenario=scenario, split=splits[kind], **entry)
 
 
 def _read(path: Path) -> list[Item]:

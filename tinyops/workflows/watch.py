@@ -1,7 +1,7 @@
 """Scoring every checkpoint that a trainer saves in a folder."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -10,12 +10,13 @@ from time import monotonic, sleep
 import xxhash
 
 from tinyops.checkpoints.files import file_system, is_url
-from tinyops.checkpoints.holding import Holding
+from tinyops.checkpoints.holding import Holding, bank_options
 from tinyops.checkpoints.listing import Skipped, outranks
 from tinyops.checkpoints.locate import Source
 from tinyops.checkpoints.remote import download_checkpoint
 from tinyops.checkpoints.saved import Saved
 from tinyops.errors import (
+    BankError,
     CheckpointError,
     ClusterError,
     DiskError,
@@ -63,6 +64,7 @@ class Watcher:
         self._folder = str(folder).rstrip("/") if is_url(str(folder)) else str(Path(folder).expanduser().absolute())
         self._name = without_logins(self._folder)
         file_system(self._folder)
+        self._options = bank_options(choice.bank, choice.shots, choice.chat)
         askable = None if run_id else choice.open(services)  # so that a wrong bank leaves no empty run
         self.run_id = run_id or self._own_run(owner)
         self._log = services.run_log(self.run_id)
@@ -75,7 +77,13 @@ class Watcher:
         scored = {(claim.step, claim.stamp) for claim in self._log.claims()}
         start = training_start(services.store, run_id) if run_id else None
         self._backlog = Backlog(
-            self._folder, owner or f"{settings.series}-{self.run_id}", settings, scored, bool(owner), start
+            self._folder,
+            owner or f"{settings.series}-{self.run_id}",
+            settings,
+            scored,
+            bool(owner),
+            start,
+            self._options,
         )
         self._poll = settings.poll_seconds or (REMOTE_POLL_SECONDS if is_url(self._folder) else LOCAL_POLL_SECONDS)
         self._news: list[Outcome] = []
@@ -90,12 +98,16 @@ class Watcher:
 
     def watch(self, finishing: Callable[[], bool]) -> Iterator[Outcome]:
         """Run until `finishing` is true and nothing waits."""
+        adopted_gaps: list[Gap] = []
         for holding in self._backlog.holding.others() if self._backlog.holding else ():
             series, _, run_id = holding.owner.rpartition("-")
             if series == self._services.settings.series and holding.attend():
-                yield from self._adopt(holding, run_id if len(run_id) == _RUN_ID_LENGTH else None, finishing)
+                adopted_gaps += yield from self._adopt(
+                    holding, run_id if len(run_id) == _RUN_ID_LENGTH else None, finishing
+                )
                 holding.tidy()
         yield from self._follow(finishing)
+        self.gaps += adopted_gaps
 
     def _follow(self, finishing: Callable[[], bool]) -> Iterator[Outcome]:
         pool, running = self._services.pool, dict[Future[Outcome | None], Saved]()
@@ -134,10 +146,12 @@ class Watcher:
             self._upkeep.close()
             self._backlog.close()
 
-    def _adopt(self, holding: Holding, run_id: str | None, finishing: Callable[[], bool]) -> Iterator[Outcome]:
-        """Score into its own run what was held for a training whose watcher is dead, or else say why not."""
+    def _adopt(
+        self, holding: Holding, run_id: str | None, finishing: Callable[[], bool]
+    ) -> Generator[Outcome, None, list[Gap]]:
+        """Score into its own run what was held for a training whose watcher is dead, and return the gaps."""
         if not (held := holding.held()):
-            return
+            return []
 
         def look_meanwhile() -> bool:
             self._news += self._backlog.look(finishing())
@@ -145,16 +159,21 @@ class Watcher:
 
         try:
             run_id = run_id or self._own_run(holding.owner)
+            # A run that has a score refuses another bank by itself. One that has none would be bound to it.
+            is_pinned = self._services.run_log(run_id).pinned_bank()
+            if not is_pinned and (options := holding.noted_options()) not in (None, self._options):
+                raise BankError(f"The run {run_id} is to be scored with {options}.")
             log.warning("Scoring %d checkpoints that an earlier watcher left, for the run %s.", len(held), run_id)
-            yield from Watcher(self._services, self._folder, self._choice, run_id, holding.owner)._follow(
-                look_meanwhile
-            )
+            watcher = Watcher(self._services, self._folder, self._choice, run_id, holding.owner)
+            yield from watcher._follow(look_meanwhile)
+            return watcher.gaps
         except TinyopsError as error:
             cause = f"{error} `tinyops watch --once` on the folder scores what is held in {holding.folder}."
             log.warning("%s", cause)
             with contextlib.suppress(TinyopsError):
                 for saved in holding.held() if run_id else ():
                     self._services.run_log(str(run_id)).note_gap(saved.step, "failed", cause)
+            return []
 
     def _own_run(self, owner: str | None) -> str:
         """Return the run of a callback, or else of the folder, that was given none."""
