@@ -121,7 +121,7 @@ def parses(cli, monkeypatch):
 @pytest.fixture(scope="session")
 def vllm_server(tmp_path_factory):
     """The /v1 address of a real `vllm serve` of SmolLM2-135M-Instruct."""
-    from tinyops.engines.vllm_engine import CPU_ENVIRONMENT
+    from tinyops.engines.vllm_options import CPU_ENVIRONMENT
 
     port = free_port()
     command = [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", SERVED_MODEL, "--host", "127.0.0.1"]

@@ -29,6 +29,10 @@ class OutOfMemoryError(EngineError):
     """The device has too little memory for the model or the batch."""
 
 
+class ContextTooShortError(EngineError):
+    """A running engine was sized for shorter prompts, and must start again."""
+
+
 class ClusterError(TinyopsError, RuntimeError):
     """Ray could not be reached, or could not place or keep a worker."""
 

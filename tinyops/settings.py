@@ -1,5 +1,6 @@
 """What a user can set: by flag, then environment (`TINYOPS_<NAME>`), then YAML file, then default."""
 
+import json
 import os
 import re
 import secrets
@@ -8,8 +9,17 @@ from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
 from platformdirs import user_cache_path, user_state_path
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, SecretStr, field_validator
-from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
+from pydantic import (
+    Field,
+    JsonValue,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    SecretStr,
+    field_validator,
+)
+from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
 from tinyops.config import Address, read_yaml, validating
 from tinyops.errors import InputError
@@ -23,6 +33,14 @@ _STANDARD_VARIABLES = {
     "tracking_uri": "MLFLOW_TRACKING_URI",
     "experiment": "MLFLOW_EXPERIMENT_NAME",
     "ray_address": "RAY_ADDRESS",
+}
+_RESERVED_VLLM_OPTIONS = {
+    "model": "name the checkpoint instead",
+    "hf_token": "set HF_TOKEN instead, since a job's settings are shown to the cluster",
+    "max_model_len": "set max_length instead",
+    "tensor_parallel_size": "set gpus_per_worker instead",
+    **{name: f"use the setting {name} instead" for name in ("dtype", "tokenizer", "trust_remote_code")},
+    **dict.fromkeys(("generation_config", "logprobs_mode"), "scores depend on its value"),
 }
 
 
@@ -43,6 +61,7 @@ class Settings(BaseSettings):
     tokenizer: str | None = None
     trust_remote_code: bool = False
     allow_pickle: bool = False
+    vllm_options: dict[str, JsonValue] = {}
     cache: bool = True
     cache_gb: PositiveFloat = 2
     cache_dir: Path = Field(default_factory=lambda: user_cache_path("tinyops"))
@@ -59,7 +78,7 @@ class Settings(BaseSettings):
     cpus_per_worker: PositiveInt | None = None
     gpus_per_worker: NonNegativeFloat | None = None
     max_gpus: PositiveFloat | None = None
-    idle_seconds: NonNegativeFloat = 300
+    idle_seconds: NonNegativeFloat | None = None
     placement_seconds: PositiveFloat = 600
 
     poll_seconds: PositiveFloat | None = None
@@ -82,9 +101,18 @@ class Settings(BaseSettings):
             raise ValueError("give an address that starts with https:// or http://")
         return url
 
+    @field_validator("vllm_options")
+    @classmethod
+    def _are_the_users_to_set(cls, options: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        for name in sorted(options.keys() & _RESERVED_VLLM_OPTIONS):
+            raise ValueError(f"{name} cannot be set here: {_RESERVED_VLLM_OPTIONS[name]}")
+        return options
+
     def as_variables(self) -> dict[str, str]:
         """What the user has set, as the environment of another tinyops process."""
         chosen = self.model_dump(mode="json", include=self.model_fields_set, exclude_none=True)
+        if "vllm_options" in chosen:
+            chosen["vllm_options"] = json.dumps(chosen["vllm_options"])
         if self.webhook_url:
             chosen["webhook_url"] = self.webhook_url.get_secret_value()
         return {f"TINYOPS_{name.upper()}": str(value) for name, value in chosen.items()}
@@ -106,8 +134,12 @@ def load_settings(config: str | Path | None = None, **flags: Any) -> Settings:
         raise InputError(f"{config} must hold `name: value` lines.")
     standard = {name: os.environ[variable] for name, variable in _STANDARD_VARIABLES.items() if os.getenv(variable)}
     given = {name: value for name, value in flags.items() if value is not None}
+    try:
+        variables = EnvSettingsSource(Settings)()
+    except SettingsError as error:
+        raise InputError(f'Settings: {error}. Give it as JSON, such as {{"quantization": "fp8"}}.') from None
     with validating(f"Settings{f' in {config}' if config else ''}"):
-        return Settings.model_validate(from_file | standard | EnvSettingsSource(Settings)() | given)
+        return Settings.model_validate(from_file | standard | variables | given)
 
 
 def is_local_store(tracking_uri: str) -> bool:

@@ -22,7 +22,7 @@ import torch
 from real import SCRATCH, bank_folder, checkpoints
 
 import tinyops
-from tinyops.engines.vllm_engine import CPU_ENVIRONMENT
+from tinyops.engines.vllm_options import CPU_ENVIRONMENT
 from tinyops.procedures.fit import bank_without_reference
 from tinyops.settings import load_settings
 from tinyops.workflows.asking import AskableBank

@@ -20,10 +20,16 @@ _HYBRID = {
     "rope_parameters": _SECTIONS | {"partial_rotary_factor": 1.0},
     "linear_num_key_heads": 2,
     "linear_num_value_heads": 2,
-    "linear_key_head_dim": 32,
-    "linear_value_head_dim": 32,
+    "linear_key_head_dim": 64,
+    "linear_value_head_dim": 64,
 }
 MULTIMODAL = {
+    "gemma3": {
+        "text_config": _TEXT | {"sliding_window": 9, "layer_types": ["sliding_attention", "full_attention"]},
+        "vision_config": {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 1},
+        "mm_tokens_per_image": 4,
+        **{"image_token_index": 399, "boi_token_index": 397, "eoi_token_index": 398},
+    },
     "mistral3": {
         "text_config": _TEXT | {"model_type": "mistral", "sliding_window": None},
         "vision_config": {"model_type": "pixtral", "hidden_size": 32, "intermediate_size": 32, "head_dim": 16}
@@ -183,6 +189,13 @@ def adapter_with_added_tokens(folder, tied=True, **config):
         config["trainable_token_indices"] = tokenizer.convert_tokens_to_ids(ADDED_TOKENS)
     (model := trained_adapter(model, **config)).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
+    return model
+
+
+def adapter_of_fused_experts(folder):
+    experts = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
+    base = save_tiny(folder.with_name("base"), "qwen3_moe", **_TEXT | experts)
+    (model := trained_adapter(base, target_modules="all-linear")).save_pretrained(folder)
     return model
 
 

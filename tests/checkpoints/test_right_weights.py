@@ -44,6 +44,7 @@ SCORED = {
     "added tokens, trained whole": partial(saves.adapter_with_added_tokens, modules_to_save=WHOLE_LAYERS),
     "added tokens, untied": partial(saves.adapter_with_added_tokens, tied=False, target_modules=WHOLE_LAYERS),
     "added tokens, trained alone": partial(saves.adapter_with_added_tokens, only_new_tokens=True),
+    "LoRA on fused experts": saves.adapter_of_fused_experts,
     **{kind: partial(saves.multimodal, kind=kind) for kind in saves.MULTIMODAL},
     "Qwen3.5 LoRA, text side": partial(saves.multimodal_adapter, kind="qwen3_5", on_the_text_side=True),
     "Qwen3.5 LoRA, whole": partial(saves.multimodal_adapter, kind="qwen3_5", on_the_text_side=False),
@@ -176,14 +177,15 @@ def test_a_quoted_error_keeps_the_cause_on_its_second_line():
 
 @pytest.fixture(scope="module")
 def vllm_values():
-    pool = Pool(settings(engine="vllm", dtype="float32"))
+    pools = {dtype: Pool(settings(engine="vllm", dtype=dtype)) for dtype in ("float32", "bfloat16")}
 
-    def ask(folder):
-        with pool.worker() as worker:
+    def ask(folder, dtype="float32"):
+        with pools[dtype].worker() as worker:
             return [x for one in worker.answer(Source(str(folder)), ASKED, 0, int) for x in one.log_likelihoods]
 
     yield ask
-    pool.close()
+    for pool in pools.values():
+        pool.close()
 
 
 # One case for each way in which weights reach vLLM. Those of the same architecture follow each other, to save starts.
@@ -195,6 +197,8 @@ FOR_VLLM = [
     "untied under a tied config",
     "LoRA on a tied head",
     "added tokens",
+    "LoRA on fused experts",
+    "gemma3",
     "Mistral 3 LoRA",
 ]
 
@@ -204,6 +208,17 @@ FOR_VLLM = [
 def test_vllm_scores_the_saved_model(vllm_values, tmp_path, case):
     model = SCORED[case](folder := tmp_path / "saved")
     assert vllm_values(folder) == plain_values(model, folder, tolerance=5e-3)
+
+
+@pytest.mark.vllm
+@pytest.mark.parametrize("on_the_text_side", [True, False])
+def test_vllm_scores_an_adapter_of_a_hybrid_model_in_bfloat16(vllm_values, tmp_path, on_the_text_side):
+    folder = tmp_path / "saved"
+    model = saves.multimodal_adapter(folder, "qwen3_5", on_the_text_side, target_modules="all-linear")
+    expected = plain_values(model, folder, tolerance=0.2)
+    assert vllm_values(folder, "bfloat16") == expected  # vLLM's recurrent layers take no float32
+    with model.disable_adapter():
+        assert plain_values(model, folder).expected != expected
 
 
 @pytest.mark.vllm

@@ -1,5 +1,6 @@
 """Each engine against a plain forward pass of every sequence."""
 
+import gc
 import json
 import random
 
@@ -43,6 +44,7 @@ def score_requests(seed):
 
 
 def loaded(name, folder):
+    gc.collect()  # a vLLM engine of an earlier test destroys the process groups whenever it is collected
     settings = load_settings(engine=name, dtype="float32")
     engine = make_engine(settings, gpu_share=0)
     engine.load(open_checkpoint(str(folder), settings), tiny_tokenizer(), 1024)

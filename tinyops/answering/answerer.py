@@ -1,5 +1,6 @@
 """One engine answering prompts for one checkpoint after another."""
 
+import json
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -13,7 +14,8 @@ from tinyops.answering.replies import read_replies
 from tinyops.checkpoints.adapters import read_tensors
 from tinyops.checkpoints.checkpoint import Checkpoint
 from tinyops.engines.choose import default_batch_size, make_engine, resolve_auto
-from tinyops.engines.engine import Change, ScoreRequest, WriteRequest
+from tinyops.engines.engine import Change, ScoreRequest, WriteRequest, context_for
+from tinyops.engines.vllm_options import options_that_change_answers
 from tinyops.errors import CheckpointError, DiskError, EngineError, OutOfMemoryError, TinyopsError, first_line
 from tinyops.protocols.prompts import Prompt
 from tinyops.records import Answer, Origin
@@ -27,10 +29,15 @@ _SIGNS_OF_NO_MEMORY = ("out of memory", "allocate memory", "KV cache", "cache bl
 class Answerer:
     """Weights are loaded when the cache first lacks a reply."""
 
-    def __init__(self, settings: Settings, gpu_share: float = 0, scratch: Scratch | None = None) -> None:
+    def __init__(
+        self, settings: Settings, gpu_share: float = 0, scratch: Scratch | None = None, longest_request: int = 0
+    ) -> None:
+        self.longest_request = longest_request
+        """In tokens, of those that this engine or the one before it was asked. An engine is sized by it."""
         self._settings = resolve_auto(settings)
         self._engine = make_engine(self._settings, gpu_share, scratch)
         self._engine_version = "" if settings.engine == "served" else version(self._settings.engine)
+        self._options = options_that_change_answers(self._settings)
         self._batch_size = settings.batch_size or default_batch_size(self._settings)
         self._checkpoint: Checkpoint
         self._encoder: Encoder
@@ -41,7 +48,12 @@ class Answerer:
 
     @property
     def description(self) -> str:
-        return " ".join(filter(None, (self._settings.engine, self._engine_version, "in", self._settings.dtype)))
+        return " ".join(filter(None, (self._settings.engine, self._engine_version, "in", self._precision)))
+
+    @property
+    def _precision(self) -> str:
+        """The dtype, and any quantisation that the user has asked for, as in `bfloat16+fp8`."""
+        return "+".join(filter(None, (self._settings.dtype, self._options.get("quantization"))))
 
     def open(self, checkpoint: Checkpoint) -> tuple[Origin, Change]:
         self._checkpoint = checkpoint
@@ -51,7 +63,7 @@ class Answerer:
             with self._working("load", "read the tokenizer or configuration of"):
                 self._encoder = Encoder(checkpoint, self._settings)
         settings = self._settings
-        origin = Origin(checkpoint.name, checkpoint.fingerprint, settings.engine, settings.dtype, checkpoint.step)
+        origin = Origin(checkpoint.name, checkpoint.fingerprint, settings.engine, self._precision, checkpoint.step)
         return origin, self._engine.change_for(checkpoint)
 
     def answer(self, prompts: Sequence[Prompt], seed: int = 0, trial: int = 0) -> Iterator[list[Answer]]:
@@ -80,6 +92,7 @@ class Answerer:
     def _answer_batch(self, prompts: Sequence[Prompt], seed: int, trial: int) -> list[Answer]:
         checkpoint, settings = self._checkpoint, self._settings
         scope = repr((checkpoint.fingerprint, self._encoder.key, settings.engine, self._engine_version, settings.dtype))
+        scope += json.dumps(self._options, sort_keys=True) if self._options else ""
         encoded = self._encoder.encode(prompts, seed, trial)
         keys = [[cache_key(scope, request) for request in item.requests] for item in encoded]
         replies = self._cache.get([key for item_keys in keys for key in item_keys])
@@ -99,6 +112,7 @@ class Answerer:
         ]
 
     def _run(self, requests: dict[bytes, Request]) -> dict[bytes, Reply]:
+        self.longest_request = max(self.longest_request, *(request.length for request in requests.values()))
         self._load()
         scoring = {key: request for key, request in requests.items() if isinstance(request, ScoreRequest)}
         writing = {key: request for key, request in requests.items() if isinstance(request, WriteRequest)}
@@ -137,7 +151,8 @@ class Answerer:
         self._loaded = checkpoint.fingerprint, self._encoder.key
 
     def _load_and_probe(self, checkpoint: Checkpoint) -> None:
-        self._engine.load(checkpoint, self._encoder.tokenizer, self._encoder.context_length)
+        context_length = context_for(self.longest_request, self._encoder.context_length)
+        self._engine.load(checkpoint, self._encoder.tokenizer, context_length)
         if self._settings.engine == "served":  # it may give no log-probabilities, and generation needs none
             return
         tokens = self._encoder.tokens(_PROBE)[: self._encoder.context_length - 1]
@@ -153,7 +168,8 @@ class Answerer:
         except Exception as error:
             cause = f"{self._settings.engine} could not {action} {self._checkpoint.name}: {first_line(error)}"
             if isinstance(error, MemoryError) or any(s in str(error) for s in _SIGNS_OF_NO_MEMORY):
-                raise OutOfMemoryError(f"{cause}. Raise gpus_per_worker, or lower max_length or dtype.") from error
+                remedy = "Raise gpus_per_worker, lower max_length or dtype, or quantise through vllm_options"
+                raise OutOfMemoryError(f"{cause}. {remedy}.") from error
             if "No space left" in str(error):  # safetensors does not pass on the error's number
                 raise DiskError(f"{cause}. Make room in cache_dir.") from error
             raise EngineError(f"{cause}. Check that the folder loads with `from_pretrained`.") from error

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from tinyops.checkpoints.checkpoint import Checkpoint
 from tinyops.checkpoints.locate import Source, open_checkpoint
+from tinyops.cluster.logs import WorkerLog
 from tinyops.engines.engine import Change
 from tinyops.errors import CheckpointError, TinyopsError, first_line
 from tinyops.protocols.prompts import Prompt
@@ -20,7 +21,8 @@ if TYPE_CHECKING:
 
 
 class Actor:
-    def __init__(self, settings: Settings, gpu_share: float, threads: int, scratch: Path) -> None:
+    def __init__(self, settings: Settings, gpu_share: float, threads: int, scratch: Path, longest_request: int) -> None:
+        self._longest_request = longest_request
         self._settings, self._gpu_share, self._threads = settings, gpu_share, threads
         self._scratch = Scratch(scratch)
         self._opened: dict[str, Checkpoint] = {}
@@ -34,13 +36,14 @@ class Actor:
         from tinyops.answering.answerer import Answerer
 
         torch.set_num_threads(self._threads)
-        return Answerer(self._settings, self._gpu_share, self._scratch)
+        return Answerer(self._settings, self._gpu_share, self._scratch, self._longest_request)
 
-    def placed(self) -> str:
-        """Answers as soon as the process runs, with its node's id."""
-        import ray
+    def placed(self) -> WorkerLog:
+        """Answer as soon as the process runs, with its node and its log."""
+        return WorkerLog.of_this_process()
 
-        return str(ray.get_runtime_context().get_node_id())
+    def longest_request(self) -> int:
+        return self._answerer.longest_request
 
     def describe_engine(self) -> str:
         return self._answerer.description

@@ -12,6 +12,9 @@ from tinyops.cluster.runtime import connect
 from tinyops.cluster.worker import Worker
 from tinyops.settings import Settings
 
+IDLE_SECONDS = 300
+"""After which a worker gives back devices that others may be waiting for, unless `idle_seconds` is set."""
+
 
 class Pool:
     """Callers keep within `capacity`: a worker beyond it would wait for room."""
@@ -59,10 +62,18 @@ class Pool:
                 self._idle[worker] = monotonic()
 
     def release_idle(self, seconds: float | None = None) -> None:
-        """End the workers that have had no checkpoint for so long, or for `idle_seconds`."""
+        """End the workers that have had no checkpoint for so long, or for `idle_seconds`.
+
+        If neither is given, the one used last stays warm where its devices are tinyops' own.
+        """
         seconds = self._settings.idle_seconds if seconds is None else seconds
         with self._lock:
-            for worker, since in list(self._idle.items()):
+            idle = list(self._idle.items())
+            if seconds is None:
+                seconds = IDLE_SECONDS
+                if idle and idle[-1][0].owns_its_devices:
+                    idle.pop()
+            for worker, since in idle:
                 if monotonic() - since >= seconds:
                     del self._idle[worker]
                     worker.close()

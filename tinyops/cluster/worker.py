@@ -1,6 +1,7 @@
 """A worker: one engine in one Ray actor, which is replaced when it dies or cannot take the next checkpoint."""
 
 import contextlib
+import math
 import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -12,9 +13,11 @@ from ray.exceptions import ObjectLostError, OutOfMemoryError, RayActorError, Ray
 
 from tinyops.checkpoints.locate import Source
 from tinyops.cluster.actor import Actor
+from tinyops.cluster.logs import WorkerLog
 from tinyops.cluster.placement import Placement
+from tinyops.cluster.runtime import is_private
 from tinyops.engines.engine import Change
-from tinyops.errors import CheckpointError, ClusterError, EngineError, TinyopsError, first_line
+from tinyops.errors import CheckpointError, ClusterError, ContextTooShortError, EngineError, TinyopsError, first_line
 from tinyops.privacy import NO_TELEMETRY
 from tinyops.progress import log
 from tinyops.protocols.prompts import Prompt
@@ -46,12 +49,19 @@ class Worker:
         self._folder, self._make_room = folder, make_room
         self._settings, self._placement, self._sound_swaps = settings, placement, sound_swaps
         self._actor: Any = None
-        self._node: str | None = None
+        self._log: WorkerLog | None = None
+        """Known once the process has a place."""
+        self._longest_request = 0
         self._current: Source | None = None
         self._origins: dict[str, Origin] = {}
         self._closed = False
         self.seconds: dict[str, float] = {}
         """Spent in `load` and in `model` since `forget`."""
+
+    @property
+    def owns_its_devices(self) -> bool:
+        """Whether nobody else could use what the worker holds: Ray is this process's own, and no GPU is shared."""
+        return is_private() and not 0 < self._placement.gpus < 1
 
     def start(self) -> None:
         """Returns at once, while the process starts and imports its engine."""
@@ -63,7 +73,7 @@ class Worker:
             options = {"num_gpus": place.gpus, "num_cpus": place.cpus, "runtime_env": {"env_vars": environment}}
             self._scratch = self._settings.new_scratch_path()
             self._actor = _RemoteActor.options(**options).remote(
-                self._settings, place.gpus, place.threads, self._scratch
+                self._settings, place.gpus, place.threads, self._scratch, self._longest_request
             )
             self._placed = self._actor.placed.remote()
             self._actor.describe_engine.remote()
@@ -88,13 +98,24 @@ class Worker:
                 self.seconds |= {clock: self.seconds.get(clock, 0) + spent for clock, spent in seconds.items()}
                 advance(len(batch))
 
-        self._persist(source, ask_the_rest)
+        def ask_and_grow() -> None:
+            while True:
+                try:
+                    return ask_the_rest()
+                except RayTaskError as error:
+                    if not isinstance(error.cause, ContextTooShortError):
+                        raise
+                log.info("The engine starts again, with room for longer prompts.")
+                self._open_cold(source)
+                self._current = source
+
+        self._persist(source, ask_and_grow)
         return [answers[prompt.item.item_id] for prompt in prompts]
 
     def forget(self) -> None:
         """Drop the checkpoints and their downloads, but keep the engine."""
         self._current, self._origins, self.seconds = None, {}, {}
-        if self._node:
+        if self._log:
             with contextlib.suppress(RayError):
                 ray.get(self._actor.forget.remote(), timeout=30)
 
@@ -104,7 +125,7 @@ class Worker:
 
     def _end_process(self) -> None:
         """Only the end of its process makes an engine give a GPU back."""
-        actor, self._actor, self._node, self._current = self._actor, None, None, None
+        actor, self._actor, self._log, self._current = self._actor, None, None, None
         if actor is not None:
             if ray.is_initialized():
                 ray.kill(actor)
@@ -121,20 +142,26 @@ class Worker:
             return work()
         except RayTaskError as error:
             cause = error.cause
-            if isinstance(cause, EngineError) or not isinstance(cause, TinyopsError):
-                self._end_process()  # an engine that has failed may be in any state
-            if isinstance(cause, TinyopsError):
+            if isinstance(cause, TinyopsError) and not isinstance(cause, EngineError):
                 raise cause from None
-            raise EngineError(f"The worker failed on {subject}: {first_line(cause)}. Check its log.") from error
+            logged = self._describe_log()
+            self._end_process()  # an engine that has failed may be in any state
+            if isinstance(cause, EngineError):
+                raise type(cause)(f"{cause}{logged}") from None
+            raise EngineError(f"The worker failed on {subject}: {first_line(cause)}.{logged}") from error
         except (RayActorError, ObjectLostError, OutOfMemoryError) as error:
+            logged = self._describe_log() if attempts == 1 else ""
             self._end_process()
             if attempts == 1 or self._closed:
                 raise ClusterError(
                     f"{ATTEMPTS} workers died on {subject} ({first_line(error)}). Check that the model fits in "
-                    "memory, and that every node has tinyops installed."
+                    f"memory, and that every node has tinyops installed.{logged}"
                 ) from error
             log.warning("A worker died on %s. Trying another.", subject)
             return self._persist(source, work, attempts - 1)
+
+    def _describe_log(self) -> str:
+        return f" {self._log.describe()}" if self._log else ""
 
     def _switch_to(self, source: Source) -> None:
         if self._current is source:
@@ -142,7 +169,10 @@ class Worker:
         self._current = None
         change, kind = self._open(source)
         if change is Change.SWAP and kind not in self._sound_swaps:
-            swapped = ray.get(self._actor.probe.remote())
+            swapped = math.nan
+            # vLLM refuses to swap some quantised weights. If the checkpoint is at fault, the cold start says so.
+            with contextlib.suppress(RayTaskError):
+                swapped = ray.get(self._actor.probe.remote())
             self._open_cold(source)
             self._sound_swaps[kind] = abs(ray.get(self._actor.probe.remote()) - swapped) <= SWAP_TOLERANCE
             if not self._sound_swaps[kind]:
@@ -152,6 +182,7 @@ class Worker:
         self._current = source
 
     def _open_cold(self, source: Source) -> None:
+        self._longest_request = ray.get(self._actor.longest_request.remote())
         ray.get(self._actor.forget.remote())
         self._end_process()
         self._open(source)
@@ -166,7 +197,7 @@ class Worker:
 
     def _wait_for_a_place(self) -> str:
         deadline = monotonic() + self._settings.placement_seconds
-        while not self._node and not ray.wait([self._placed], timeout=_SECONDS_TO_START)[0]:
+        while not self._log and not ray.wait([self._placed], timeout=_SECONDS_TO_START)[0]:
             self._make_room()
             if monotonic() < deadline:
                 continue
@@ -175,5 +206,5 @@ class Worker:
                 f"No node had {self._placement.gpus:g} GPUs and {self._placement.cpus} CPUs free within "
                 f"{self._settings.placement_seconds:g} s. Free some, or raise placement_seconds."
             )
-        self._node = self._node or str(ray.get(self._placed))
-        return self._node
+        self._log = self._log or ray.get(self._placed)
+        return self._log.node

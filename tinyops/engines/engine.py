@@ -1,5 +1,6 @@
 """What every engine offers."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -10,8 +11,13 @@ from tinyops.checkpoints.checkpoint import Checkpoint
 from tinyops.protocols.stops import before_stop
 
 Tokens = tuple[int, ...]
-GPU_MEMORY_SHARE = 0.85
+GPU_MEMORY_SHARE = 0.9
 """What an engine may take of a GPU that it has to itself."""
+CONTEXT_STEP = 2048
+LEAST_CONTEXT = 4096
+"""In tokens. It holds the leaderboards' few-shot prompts, so most engines never have to start again."""
+CONTEXT_HEADROOM = 1.25
+"""Items that are asked later may be longer than the longest so far."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +27,11 @@ class ScoreRequest:
     """How many of the last tokens count."""
     shared: int = 0
     """How many of the first tokens other requests start with too. It ends before the context does."""
+
+    @property
+    def length(self) -> int:
+        """The context that the request needs. vLLM writes one token after any prompt."""
+        return len(self.tokens) + 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +44,11 @@ class WriteRequest:
     top_p: float = 1.0
     seed: int = 0
     shared: int = 0
+
+    @property
+    def length(self) -> int:
+        """The context that the request needs."""
+        return len(self.tokens) + self.max_tokens
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +78,12 @@ class Engine(Protocol):
     def log_likelihoods(self, requests: Sequence[ScoreRequest]) -> list[float]: ...
 
     def generate(self, requests: Sequence[WriteRequest]) -> list[Written]: ...
+
+
+def context_for(longest_request: int, limit: int) -> int:
+    """Return the context to start an engine with. A model's whole context may not fit in memory beside its weights."""
+    steps = math.ceil(longest_request * CONTEXT_HEADROOM / CONTEXT_STEP)
+    return min(limit, max(LEAST_CONTEXT, steps * CONTEXT_STEP))
 
 
 def common_length(first: Sequence[int], second: Sequence[int]) -> int:
