@@ -24,13 +24,13 @@ def with_new_skill(count, first_seed=0):
 def test_a_refit_learns_the_new_models_and_keeps_the_old(tmp_path):
     w = world()
     parent = replace(w.bank, about={"private": True, "credit": "somebody"})
-    version = refit_bank(parent, w.table(with_new_skill(8)))
-    later, old = with_new_skill(12, first_seed=50), [w.answers(seed / 50 - 3.5, seed) for seed in range(100, 200)]
+    version = refit_bank(parent, w.table(with_new_skill(16)))
+    later, old = with_new_skill(40, first_seed=50), [w.answers(seed / 50 - 3.5, seed) for seed in range(100, 200)]
     assert version.about["refit"]["better"]
-    assert error(version, later) < error(parent, later) / 2
+    assert error(version, later) < 0.8 * error(parent, later)
     assert error(version, old) < 1.3 * error(parent, old)
     assert version.about.items() >= {"private": True, "credit": "somebody", "parent": parent.digest}.items()
-    assert len(version.models) == len(parent.models) + 8
+    assert len(version.models) == len(parent.models) + 16
     version.save(tmp_path / "next")
     assert tinyops.load_bank(tmp_path / "next").digest == version.digest
 

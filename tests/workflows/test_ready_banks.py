@@ -102,7 +102,8 @@ def test_mmlu_pro_with_revised_items_is_estimated_as_well_as_before(make_service
     old = tinyops.load_bank("mmlu_pro")
     new = with_text(old, items[3:], TextCache(old, make_services(cache_dir=tmp_path).settings))
     assert (len(new.items), len(new.about["unknown"])) == (len(items) - 3, 12)
-    row = pd.read_parquet(folder / "responses.parquet").iloc[0]
+    responses = pd.read_parquet(folder / "responses.parquet")[list(new.column_of)]
+    row = responses.loc[responses.count(axis=1).idxmax()].fillna(0)
     found = tinyops.measure(new, lambda ids: row[ids].tolist()).mean
     assert found.low < row[list(new.column_of)].mean() < found.high < found.low + 0.16
 

@@ -98,6 +98,6 @@ def test_a_reweighted_bank_estimates_as_well_as_one_fitted_for_that_weighting():
         found = [(tinyops.measure(bank, Row(bank, row)).mean, row @ proper.weights) for row in rows]
         errors.append(np.mean([abs(one.score - true) for one, true in found]))
         assert np.mean([one.low <= true <= one.high for one, true in found]) >= 0.9
-        known = list(bank.reference_scores("all").values())
+        known = table.model.map(bank.reference_scores("all"))
         assert np.abs(known - table[ITEMS.item_id] @ proper.weights).mean() < 0.025
     assert errors[0] < 1.25 * errors[1]

@@ -10,11 +10,12 @@ from tinyops.checkpoints.files import read_json
 
 TRAINER_STATE = "trainer_state.json"
 _MONTH, _DAY = "(?:0[1-9]|1[0-2])", r"(?:0[1-9]|[12]\d|3[01])"
-# Six digits may as well be a step, unless another counter follows them.
-_DATE = re.compile(
-    rf"(?<!\d)(?:20\d\d([-_.]?){_MONTH}\1{_DAY}(?:\d{{4}}|\d{{6}})?|{_DAY}([-_.]){_DAY}\2 20\d\d|2\d{_MONTH}{_DAY}(?=[-_]iter))(?!\d)",
-    re.VERBOSE,
+_DATES = (
+    rf"20\d\d([-_.]?){_MONTH}\1{_DAY}(?:\d{{4}}|\d{{6}})?",  # perhaps with a time
+    rf"{_DAY}[-_.]{_DAY}[-_.]20\d\d",
+    rf"2\d{_MONTH}{_DAY}(?=[-_]iter)",  # six digits may as well be a step, unless another counter follows
 )
+_DATE = re.compile(rf"(?<!\d)(?:{'|'.join(_DATES)})(?!\d)")
 # The surest word comes first: `iter1-checkpoint-500` is step 500 of a first round, and a plural is more often a setting
 # such as `warmup_steps`. Composer's `ba` counts batches.
 _WORDS = (
