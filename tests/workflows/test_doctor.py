@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+import torch
 
 from tests.models import save_tiny
 from tinyops.errors import EngineError
@@ -23,6 +24,7 @@ def test_it_tries_the_engine_on_tiny_models_and_times_the_newest_checkpoint(cli,
     found = checks(ran.stdout)
     assert (ran.exit_code, list(found)[3:]) == (0, ["engine", "answers", "swap", "checkpoints", "speed"]), found
     assert re.search(r"step-10 writes [\d,]+ tokens per second", found["speed"][1])
+    assert found["engine"][1].endswith("in float32 on the CPU") or torch.cuda.is_available()
     assert cli("--version").stdout.strip() in found["versions"][1]
 
 

@@ -13,7 +13,7 @@ from tinyops.answering.encoder import Encoder
 from tinyops.answering.replies import read_replies
 from tinyops.checkpoints.adapters import read_tensors
 from tinyops.checkpoints.checkpoint import Checkpoint
-from tinyops.engines.choose import default_batch_size, make_engine, resolve_auto
+from tinyops.engines.choose import default_batch_size, describe_devices, make_engine, resolve_auto
 from tinyops.engines.engine import Change, ScoreRequest, WriteRequest, context_for
 from tinyops.engines.vllm_options import options_that_change_answers
 from tinyops.errors import CheckpointError, DiskError, EngineError, OutOfMemoryError, TinyopsError, first_line
@@ -48,7 +48,9 @@ class Answerer:
 
     @property
     def description(self) -> str:
-        return " ".join(filter(None, (self._settings.engine, self._engine_version, "in", self._precision)))
+        """The engine, its release, its precision and its devices."""
+        engine = " ".join(filter(None, (self._settings.engine, self._engine_version, "in", self._precision)))
+        return engine if self._settings.engine == "served" else f"{engine} on {describe_devices()}"
 
     @property
     def _precision(self) -> str:

@@ -31,6 +31,11 @@ def default_batch_size(settings: Settings) -> int:
     return 1024 if settings.engine == "vllm" and torch.cuda.is_available() else 64
 
 
+def describe_devices() -> str:
+    """Name the GPUs that this process can use, or else the CPU."""
+    return ", ".join(map(torch.cuda.get_device_name, range(torch.cuda.device_count()))) or "the CPU"
+
+
 def check_gpus_are_free() -> None:
     """Ray does not know of a trainer that it did not start. A worker that has just ended takes a moment to let go."""
     for _ in range(10):

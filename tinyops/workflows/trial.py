@@ -61,6 +61,8 @@ class Trial:
 def compared(given: np.ndarray, expected: np.ndarray, dtype: str, reference: str) -> str:
     """Say how close the log-likelihoods are to the reference's, or raise an error if the gap is no rounding."""
     gap, tolerance = np.abs(given - expected).max(), FLOAT32_TOLERANCE if dtype == "float32" else SIXTEEN_BIT_TOLERANCE
+    if "+" in dtype:
+        return f"{dtype} moves log-likelihoods by up to {gap:.2g} nats from {reference}. Check without it for a verdict"
     if not gap <= tolerance:
         raise EngineError(
             f"Log-likelihoods differ from those of {reference} by up to {gap:.2g} nats, where {dtype} explains "
