@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import random
 import signal
 import socket
 import subprocess
@@ -9,11 +10,16 @@ import time
 
 import requests
 
+# Between Ray's ports for workers and the system's for clients, either of which may be taken while a server starts.
+_PORTS = iter(random.Random().sample(range(20000, 32000), 12000))
+
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    for port in _PORTS:
+        with contextlib.suppress(OSError), socket.socket() as probe:
+            probe.bind(("127.0.0.1", port))
+            return port
+    raise OSError("no port is free")
 
 
 def start(command, log, environment=None, **options):

@@ -33,4 +33,4 @@ def test_a_bucket_is_watched_like_a_folder(services, run_id, tiny_bank, tmp_path
     said = watcher.log.read_text()
     assert steps(services, run_id) == [1, 3], said
     (gap,) = json.loads(said[said.index("\n{\n") :])["gaps"]
-    assert (gap["step"], "lacks model-0000" in gap["cause"]) == (2, True)
+    assert (gap["step"], "lacks its shard model-0000" in gap["cause"]) == (2, True)
