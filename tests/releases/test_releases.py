@@ -1,0 +1,66 @@
+"""What release 0.1 stored opens, reports and resumes. `make.py` wrote the folder `0.1` under that release."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from mlflow.entities import Metric, Param, RunTag
+
+import tinyops
+from tests.banks import points, steps
+from tests.models import save_tiny
+from tinyops.tracking import gates
+
+
+@pytest.fixture
+def stored(make_services, tmp_path, monkeypatch):
+    """Put the fixture's runs into a new store, and its outbox where a command finds it."""
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
+    services, home = make_services(), shutil.copytree(Path(__file__).with_name("0.1"), tmp_path / "stored")
+    store = services.store
+    ids = {"training": store.new_run("training"), "gate": store.new_run("gate", experiment=gates.EXPERIMENT)}
+    names = {"HOME_FOLDER": str(home), "TRAINING_RUN": ids["training"], "GATE_RUN": ids["gate"]}
+    for path in home.rglob("*.json"):
+        path.write_text(re.sub("|".join(names), lambda found: names[found[0]], path.read_text()))
+    runs = json.loads((home / "runs.json").read_text())
+    for name, run in runs.items():
+        parameters, tags = (
+            [kind(*pair) for pair in run[key].items()] for kind, key in ((Param, "params"), (RunTag, "tags"))
+        )
+        store.client.log_batch(ids[name], [Metric(*point) for point in run["metrics"]], parameters, tags)
+    store.client.log_artifacts(ids["training"], str(home / "artifacts"))
+    shutil.copytree(home / "outbox", services.outbox.folder / ids["training"])
+    return SimpleNamespace(services=services, bank=home / "bank", run_id=ids["training"], gate=runs["gate"]["tags"])
+
+
+def test_its_bank_and_run_open_whole_and_its_outbox_is_delivered(stored, cli, tmp_path):
+    services, log = stored.services, stored.services.run_log(stored.run_id)
+    assert tinyops.load_bank(stored.bank).digest == log.pinned_bank()["digest"]
+    services.outbox.send_leftovers()
+    assert points(services, stored.run_id) == [(one.step, one.result["mean"]["score"]) for one in log.records()]
+    assert [len(log.answers(one)) for one in (*log.records(), *log.records("full"))] == [30, 30, 30, 72]
+    assert cli("report", stored.run_id, "--out", page := tmp_path / "run.html").exit_code == 0
+    assert re.search(r"Gate: step 2.*?Fail", page.read_text(), re.DOTALL)
+
+
+def test_its_run_resumes_after_the_regrade_that_it_is_told_of(stored, cli, tmp_path):
+    services, run_id = stored.services, stored.run_id
+    command = "eval", save_tiny(tmp_path / "step-4", seed=4), "--bank", stored.bank, "--run-id", run_id
+    series = re.search(r"tinyops regrade .*--series ([\w-]+)`", cli(*command).stderr)[1]
+    assert cli("regrade", run_id).exit_code == cli(*command, "--series", series).exit_code == 0
+    assert steps(services, run_id, f"{series}/mean/gp_irt") == [1, 2, 3, 4]
+    for name in ("colours/right_log_probability", "colours/full"):
+        logged = points(services, run_id, f"tinyops/{name}")
+        assert points(services, run_id, f"{series}/{name}")[: len(logged)] == logged != []
+
+
+def test_its_gate_attempt_is_remembered(stored):
+    client = stored.services.store.client
+    client.create_registered_model("model")
+    client.create_model_version("model", "file:///weights")
+    candidacy = gates.Candidacy(stored.services.store, "models:/model/1", "champion")
+    (attempt,) = candidacy.attempts(stored.gate["tinyops.gate.fingerprint"])
+    assert (attempt.outcome, attempt.failed) == ("fail", ("colours: score >= 90",))
