@@ -71,7 +71,7 @@ def untuned() -> pd.DataFrame:
         for split in ("publisher", "frontier"):
             found.append(yardstick.measure_split(MATRICES / name, split, 100, None))
             paper[f"{name}/{split}"] = yardstick.measure_split(MATRICES / name, split, 100, "paper")["error"]
-    return yardstick.summarise_trials(found, paper)
+    return yardstick.summarise(found, paper)
 
 
 def small(size: int) -> pd.DataFrame:
