@@ -10,7 +10,7 @@ from tinyops.checkpoints.files import CONFIG, File, Files, is_weights, list_file
 from tinyops.checkpoints.foreign import is_foreign
 from tinyops.checkpoints.layout import OTHER_ROLE, VERL_ADAPTER, directly_in, has_model, holds_checkpoints
 from tinyops.checkpoints.saved import Saved, describe_saved, read_state
-from tinyops.checkpoints.steps import INNER_FOLDERS, TRAINER_STATE, parse_step, step_of
+from tinyops.checkpoints.steps import INNER_FOLDERS, TRAINER_STATE, parse_step, step_beside_state
 
 # Composer, and torchtune's PPO, save one level down.
 _CONTAINERS = ("huggingface", "policy", "checkpoints")
@@ -143,7 +143,7 @@ def _examine(folder: str, name: str, listed: tuple[tuple[str, File], ...]) -> tu
             return (Skipped(name, "it holds checkpoints of its own. Watch that folder"),)
         inner = (Skipped(f"{name}/*", "these are checkpoints of another folder. Watch that one"),)
     state = read_state(place) if TRAINER_STATE in files else {}
-    if (step := step_of(state, name or folder)) is None:
+    if (step := step_beside_state(state, name or folder)) is None:
         if "global_step" in state:
             return *inner, Skipped(name, "it may hold the best step's weights beside the last step's state")
         return *inner, Skipped(name, f"neither its name nor a {TRAINER_STATE} tells its step")

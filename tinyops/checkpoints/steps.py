@@ -63,7 +63,7 @@ def step_in_name(name: str) -> int | None:
     return named.step if (named := parse_step(name)) else None
 
 
-def step_of(state: Mapping[str, Any], name: str) -> int | None:
+def step_beside_state(state: Mapping[str, Any], name: str) -> int | None:
     """Return the step of the weights beside a trainer's state, or that in their name if the state has none."""
     step, named = state.get("global_step"), step_in_name(name)
     if type(step) is not int:
@@ -77,4 +77,4 @@ def step_of(state: Mapping[str, Any], name: str) -> int | None:
 
 def read_step(folder: Path, name: str) -> int | None:
     """Return the training step, from the trainer's state or else from the name."""
-    return step_of(read_json(state) if (state := folder / TRAINER_STATE).is_file() else {}, name)
+    return step_beside_state(read_json(state) if (state := folder / TRAINER_STATE).is_file() else {}, name)
