@@ -78,7 +78,12 @@ def test_every_format_and_layout_gives_back_what_was_written(kind, scores):
     ],
 )
 def test_a_table_as_people_save_it_reads_like_a_clean_one(read, text):
-    assert as_dict(read(text)) == CLEAN
+    assert as_dict(read(text)) == as_dict(read(text, "scores.tsv")) == CLEAN
+
+
+@pytest.mark.parametrize("item", [",9", ";b", ",;,a"])
+def test_a_tsv_files_names_may_start_with_another_delimiter(read, item):
+    assert as_dict(read(f"model\t{item}\r\na\t1\r\n", "scores.tsv")) == {"a": {item: 1.0}}
 
 
 @pytest.mark.parametrize(

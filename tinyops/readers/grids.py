@@ -25,7 +25,7 @@ def read_delimited(path: Path, known: Collection[str]) -> pd.DataFrame:
     with path.open(encoding=ENCODING) as file:
         top = list(islice(file, TOP_ROWS))
         found = {mark: _find_header(csv.reader(top, delimiter=mark, skipinitialspace=True), known) for mark in ",;\t|"}
-        delimiter = max(found, key=lambda mark: found[mark][0])
+        delimiter = max(found, key=lambda mark: _likelihood(path, mark, *found[mark][0]))
         position = found[delimiter][1]
         # Only where the header is typed as `a, b` are such spaces no part of a cell.
         spaced = f"{delimiter} " in "".join(top[position : position + 1])
@@ -50,6 +50,11 @@ def read_workbook(path: Path, known: Collection[str]) -> pd.DataFrame:
             names = ", ".join(repr(sheet.title) for sheet in best)
             raise InputError(f"{path} has a table on each of the sheets {names}. Save one as a file of its own.")
         return _frame(path, _sheet_rows(best[0]), found[best[0]][1])
+
+
+def _likelihood(path: Path, delimiter: str, names: int, cells: int) -> tuple[int, bool, int]:
+    """Rank a delimiter by the header that it gives. Commas in a TSV file's names may split it into more cells."""
+    return names, delimiter == "\t" and path.suffix.lower() == ".tsv" and cells > 1, cells
 
 
 def _sheet_rows(sheet: Any) -> Iterator[Row]:
