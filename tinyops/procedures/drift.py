@@ -10,7 +10,7 @@ from tinyops.bank.bank import Bank
 from tinyops.errors import InputError
 from tinyops.procedures.signals import LEAST_TOLERANCE, Signals, is_leak, read_signals
 from tinyops.results import Result
-from tinyops.stats.drift import Reading, Track, pooled, track
+from tinyops.stats.drift_signals import Reading, Track, pooled, track
 
 Cause = Literal["bias", "leak", "misfit", "saturation"]
 CALM_SPREAD = 0.45

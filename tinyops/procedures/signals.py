@@ -9,10 +9,10 @@ from tinyops.bank.bank import Bank
 from tinyops.errors import InputError
 from tinyops.procedures.estimators import estimate_scenarios
 from tinyops.results import Estimate, Result
-from tinyops.stats import drift
+from tinyops.stats import drift_signals
 from tinyops.stats.belief import believe
 from tinyops.stats.constants import GUESSING_MARGIN
-from tinyops.stats.drift import Reading
+from tinyops.stats.drift_signals import Reading
 from tinyops.stats.population import ability_of, at
 
 LEAST_TOLERANCE = 0.05
@@ -73,7 +73,7 @@ def _signals(
         dispersion = 1.0
     reach, error, used = (found.high - found.low) / 2, None, anchors | audited
     if audited.any():
-        error = drift.audit_error(found.score, scores, audited, ~anchors, expected, weights, dispersion)
+        error = drift_signals.audit_error(found.score, scores, audited, ~anchors, expected, weights, dispersion)
     if not model:
         return Signals(reach, error)
     # Above the range the interval widens because the bank is losing its grip, which excuses no error.
@@ -84,8 +84,8 @@ def _signals(
     return Signals(
         reach,
         error,
-        None if guessing else drift.misfit(scores[answered], curve[answered]),
-        drift.anchor_excess(scores[used], anchors[used], curve[used]),
+        None if guessing else drift_signals.misfit(scores[answered], curve[answered]),
+        drift_signals.anchor_excess(scores[used], anchors[used], curve[used]),
         None if anchors.all() else float(scores[anchors].mean()),
     )
 

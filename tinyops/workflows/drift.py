@@ -13,7 +13,7 @@ from tinyops.procedures.drift import Alert, Drift, judge_signals
 from tinyops.procedures.signals import Signals, read_signals
 from tinyops.progress import log
 from tinyops.results import Result
-from tinyops.stats.drift import FEWEST_READINGS
+from tinyops.stats.drift_signals import FEWEST_READINGS
 from tinyops.tracking.alerts import Episode, logs_of_bank, note_check, read_alerts, write_alert
 from tinyops.tracking.lease import Lease, upkeep_run
 from tinyops.tracking.run_log import Claim, RunLog

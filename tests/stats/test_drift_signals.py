@@ -3,7 +3,7 @@ from itertools import combinations
 import numpy as np
 import pytest
 
-from tinyops.stats.drift import Reading, anchor_excess, audit_error, misfit, track
+from tinyops.stats.drift_signals import Reading, anchor_excess, audit_error, misfit, track
 
 
 def tracked(values, noise=0.04):
