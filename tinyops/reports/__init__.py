@@ -1,1 +1,1 @@
-"""Summaries, charts and pages."""
+"""Reports present results to people, as HTML pages, charts and Markdown summaries."""

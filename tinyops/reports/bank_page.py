@@ -1,4 +1,4 @@
-"""A bank's page."""
+"""The HTML page of a bank shows its held-out errors, its items' curves and the items that look faulty."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -15,17 +15,19 @@ from tinyops.reports.charts import ACCENT, BAD, BEST, CARD, MUTED, chart, svg
 from tinyops.reports.page import render
 from tinyops.stats.population import Population, ability_of, at
 
-MOST_CURVES = 24
-MOST_DOTS = 1500
+MAX_CURVES = 24
+MAX_DOTS = 1500
 
 
 def bank_page(bank: Bank, ref: str) -> str:
+    """Return a self-contained HTML page about the bank, which the page calls `ref`."""
     rows = item_report(bank) if bank.staged else []
     sections = [_section(bank, name, [row for row in rows if row["scenario"] == name]) for name in bank.scenarios]
     return render("bank.html", bank=bank, ref=ref, sections=sections, item_flags=ITEM_FLAGS)
 
 
 def _section(bank: Bank, scenario: str, rows: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """Return what the page's template shows of one scenario. `rows` is that scenario's item report."""
     fit, known = bank.fits[scenario], bank.reference_scores(scenario)
     section = {"name": scenario, "fit": fit, "size": len(bank.columns[scenario]), "known": list(known.values())}
     if not rows:
@@ -36,19 +38,20 @@ def _section(bank: Bank, scenario: str, rows: Sequence[Mapping[str, Any]]) -> di
     return section | {
         "flagged": sorted(flagged, key=lambda row: (order.index(row["flags"][0]), row["discrimination"])),
         "error_chart": fit.checks and _error_chart(fit.checks),
-        "curves_chart": _curves_chart(bank.staged[scenario].population, _thinned(by_difficulty, MOST_CURVES)),
+        "curves_chart": _curves_chart(bank.staged[scenario].population, _evenly_spaced(by_difficulty, MAX_CURVES)),
         "items_chart": _items_chart(rows, anchors),
-        "thinned": len(rows) > MOST_DOTS,
+        "thinned": len(rows) > MAX_DOTS,
     }
 
 
 def _question(bank: Bank, item_id: str) -> str:
+    """Return an item's question, or an empty string if the bank is private or lacks it."""
     fields = {} if bank.private else bank.items[bank.column_of[item_id]].fields
     return next((str(fields[name]) for name in QUESTION_FIELDS if fields.get(name)), "")
 
 
-def _thinned(values: np.ndarray, most: int) -> np.ndarray:
-    return values[np.linspace(0, len(values) - 1, min(most, len(values))).round().astype(int)]
+def _evenly_spaced(values: np.ndarray, limit: int) -> np.ndarray:
+    return values[np.linspace(0, len(values) - 1, min(limit, len(values))).round().astype(int)]
 
 
 def _error_chart(checks: Sequence[Check]) -> Markup:
@@ -77,7 +80,7 @@ def _curves_chart(population: Population, positions: np.ndarray) -> Markup:
 def _items_chart(rows: Sequence[Mapping[str, Any]], anchors: np.ndarray) -> Markup:
     axes = chart("Difficulty", "Discrimination")
     places = np.array([(row["difficulty"], row["discrimination"]) for row in rows])
-    shown, flagged = _thinned(np.arange(len(rows)), MOST_DOTS), np.array([bool(row["flags"]) for row in rows])
+    shown, flagged = _evenly_spaced(np.arange(len(rows)), MAX_DOTS), np.array([bool(row["flags"]) for row in rows])
     axes.plot(*places[shown[~flagged[shown]]].T, "o", color=MUTED, alpha=0.3, markersize=2.5, mew=0)
     axes.plot(*places[shown[flagged[shown]]].T, "o", color=BAD, alpha=0.7, markersize=3, mew=0)
     axes.plot(*places[anchors].T, "o", color=ACCENT, markersize=4.5, mec=CARD, mew=0.5)

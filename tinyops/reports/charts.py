@@ -1,4 +1,7 @@
-"""Charts as inline SVG. Titles and legends are HTML, so no text of a user's ever reaches Matplotlib."""
+"""Charts are drawn with Matplotlib and embedded in pages as SVG.
+
+Titles and legends are HTML, so no text from a user ever reaches Matplotlib.
+"""
 
 import io
 import re
@@ -13,10 +16,11 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 _COLOURS = ("accent", "best", "bad", "ink", "muted", "line", "card")
 ACCENT, BEST, BAD, INK, MUTED, LINE, CARD = (f"#01010{number}" for number in range(len(_COLOURS)))
 _MARGINS = (0.56, 0.2, 0.48, 0.12)
-"""Left, right, bottom and top, in inches. They are fixed, so that charts line up."""
+"""The left, right, bottom and top margins, in inches. They are fixed, so that charts line up."""
 
 
 def chart(x_label: str, y_label: str, wide: bool = False) -> Axes:
+    """Return empty axes in the style that all charts share."""
     (width, height), (left, right, bottom, top) = (5.6, 3.0) if wide else (3.7, 2.5), _MARGINS
     place = left / width, bottom / height, 1 - (left + right) / width, 1 - (bottom + top) / height
     axes = Figure(figsize=(width, height)).add_axes(place, axisbelow=True)
@@ -31,14 +35,16 @@ def chart(x_label: str, y_label: str, wide: bool = False) -> Axes:
 
 
 def step_chart(y_label: str, span: tuple[int, int], wide: bool) -> Axes:
-    axes, room = chart("Step", y_label, wide), max(0.03 * (span[1] - span[0]), 0.5)
-    axes.set_xlim(span[0] - room, span[1] + room)
+    """Return empty axes whose x axis covers the training steps in `span`."""
+    axes, padding = chart("Step", y_label, wide), max(0.03 * (span[1] - span[0]), 0.5)
+    axes.set_xlim(span[0] - padding, span[1] + padding)
     axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     return axes
 
 
 def svg(axes: Axes) -> Markup:
+    """Return the chart as compact inline SVG that takes its colours and fonts from the page."""
     drawn = io.StringIO()
     with rc_context({"svg.fonttype": "none", "text.usetex": False, "savefig.bbox": "standard"}):
         axes.figure.savefig(drawn, format="svg", transparent=True)  # type: ignore[union-attr]

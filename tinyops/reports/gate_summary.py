@@ -1,4 +1,4 @@
-"""A verdict as Markdown for a pull request. It holds ids and scores, and no item's text."""
+"""A gate's verdict is summarised as Markdown for a pull request, with ids and scores but no item's text."""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -9,7 +9,7 @@ _IDS_SHOWN = 20
 
 
 def check_row(check: Check, quote: Callable[[str], str] = str) -> list[str]:
-    """The cells under `HEADERS`, in points. `quote` is for those that hold users' text."""
+    """Return one rule's table cells, in the order of `HEADERS`. `quote` escapes those that hold users' text."""
 
     def points(share: float | None) -> str:
         return "" if share is None else f"{100 * share:{'+' if check.rule.compares else ''}.1f}"
@@ -27,6 +27,7 @@ def check_row(check: Check, quote: Callable[[str], str] = str) -> list[str]:
 
 
 def gate_summary(verdict: Verdict, title: str, facts: Mapping[str, str]) -> str:
+    """Return the verdict as Markdown: a table of the rules, then `facts` and the items gained and lost."""
     rows = [HEADERS, ["---"] * len(HEADERS), *(check_row(check, _cell) for check in verdict.checks)]
     return "\n".join(
         [
@@ -50,7 +51,7 @@ def _ids(ids: Sequence[str]) -> str:
 
 
 def _code(text: str) -> str:
-    """In a code span, nothing is markup, a link or a mention."""
+    """Return the text as a code span, in which nothing counts as markup, a link or a mention."""
     return "`" + "".join(c if c.isprintable() else " " for c in text).replace("`", "'") + "`"
 
 

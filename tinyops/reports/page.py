@@ -1,4 +1,4 @@
-"""Self-contained HTML pages."""
+"""Self-contained HTML pages are rendered from the package's own templates in `pages/`."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from tinyops.progress import printable
 
 
 def _as_text(value: Any) -> Any:
-    """Escaping leaves control characters, some of which would reorder the text around them."""
+    """Make control characters visible. HTML escaping keeps them, and some would reorder the text around them."""
     return printable(value.expandtabs(4)) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
@@ -26,4 +26,5 @@ _PAGES.filters["grouped"] = "{:,}".format
 
 
 def render(template: str, **content: Any) -> str:
+    """Return the HTML of the named template, filled with `content`."""
     return _PAGES.get_template(template).render(content)

@@ -1,4 +1,4 @@
-"""A training run's page."""
+"""The HTML page of a training run shows its scores and loss by step, and its best checkpoint."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -14,21 +14,24 @@ from tinyops.results import FLAGS, Estimate, Result, weighting_notes
 
 Loss = tuple[str, np.ndarray, np.ndarray]
 """A metric's name, steps and values."""
-MOST_DOTS = 40
+MAX_DOTS = 40
+"""A chart with more checkpoints than this draws a line without markers."""
 SCORE_BINS, LOSS_BINS = 150, 300
+"""Longer series are averaged into this many bins."""
+LOG_SCALE_RATIO = 30
+"""The loss is drawn on a log scale if its peak is more than this many times its median."""
 
 
 def run_page(
     standings: Standings, loss: Loss | None, gaps: Sequence[tuple[int, str, str]], facts: Mapping[str, Any]
 ) -> str:
+    """Return a self-contained HTML page about a run. Each of `gaps` is an evaluation that gave no score."""
     checkpoints = standings.checkpoints
     scenarios = list(dict.fromkeys(name for one in checkpoints for name in one.estimate))
     unscored = sorted({step for step, _, _ in gaps} - {one.step for one in checkpoints})
     steps = [checkpoints[0].step, checkpoints[-1].step, *unscored, *(loss[1][[0, -1]] if loss else ())]
-    span, raised = (
-        (min(steps), max(steps)),
-        {flag for one in checkpoints for flag in (*one.estimate.mean.flags, *one.result.mean.flags)},
-    )
+    span = min(steps), max(steps)
+    raised = {flag for one in checkpoints for flag in (*one.estimate.mean.flags, *one.result.mean.flags)}
     return render(
         "run.html",
         **facts,
@@ -46,7 +49,7 @@ def run_page(
 
 
 def _score_chart(standings: Standings, scenario: str | None, unscored: Sequence[int], span: tuple[int, int]) -> Markup:
-    """Of a scenario, or else of the mean."""
+    """Draw a scenario's score by step, or the mean score if `scenario` is None."""
 
     def part(result: Result | None) -> Estimate | None:
         return None if result is None else result.get(scenario) if scenario else result.mean
@@ -58,8 +61,8 @@ def _score_chart(standings: Standings, scenario: str | None, unscored: Sequence[
 
     axes, checkpoints = step_chart("Score (points)", span, wide=not scenario), standings.checkpoints
     estimates = table({one.step: one.estimate for one in checkpoints})
-    steps, scores, lows, highs = (_means(row, _bin_starts(len(row), SCORE_BINS)) for row in estimates)
-    few = len(steps) <= MOST_DOTS
+    steps, scores, lows, highs = (_bin_means(row, _bin_starts(len(row), SCORE_BINS)) for row in estimates)
+    few = len(steps) <= MAX_DOTS
     if len(steps) == 1:
         axes.vlines(steps, lows, highs, color=ACCENT, alpha=0.16, linewidth=12)
     axes.fill_between(steps, lows, highs, color=ACCENT, alpha=0.16, linewidth=0)
@@ -80,14 +83,18 @@ def _score_chart(standings: Standings, scenario: str | None, unscored: Sequence[
 
 
 def _loss_chart(steps: np.ndarray, values: np.ndarray, span: tuple[int, int]) -> Markup:
-    """A long history is drawn as the means of bins inside their range, so that no spike is lost."""
+    """Draw the loss by step. A long history is binned, with a band over each bin's range to keep spikes visible."""
     axes = step_chart("Loss", span, wide=True)
     starts = _bin_starts(len(steps), LOSS_BINS)
-    middles, means = _means(steps, starts), _means(values, starts)
+    middles, means = _bin_means(steps, starts), _bin_means(values, starts)
     lows, highs = np.fmin.reduceat(values, starts), np.fmax.reduceat(values, starts)
     axes.fill_between(middles, lows, highs, color=INK, alpha=0.2, linewidth=0)
     axes.plot(middles, means, color=INK, linewidth=1.4)
-    if np.isfinite(values).any() and np.nanmin(values) > 0 and np.nanmax(values) > 30 * np.nanmedian(values):
+    if (
+        np.isfinite(values).any()
+        and np.nanmin(values) > 0
+        and np.nanmax(values) > LOG_SCALE_RATIO * np.nanmedian(values)
+    ):
         axes.set_yscale("log")
         axes.set_ylabel("Loss (log scale)")
         axes.yaxis.set_major_formatter("{x:g}")
@@ -100,7 +107,7 @@ def _bin_starts(count: int, bins: int) -> np.ndarray:
     return np.linspace(0, count, min(count, bins), endpoint=False).astype(int)
 
 
-def _means(values: np.ndarray, starts: np.ndarray) -> np.ndarray:
-    """Of each bin's finite values."""
+def _bin_means(values: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """Return the mean of each bin's finite values."""
     counts = np.add.reduceat(np.isfinite(values), starts)
     return np.add.reduceat(np.nan_to_num(values), starts) / np.where(counts, counts, np.nan)

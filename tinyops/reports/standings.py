@@ -1,4 +1,4 @@
-"""A run's checkpoints side by side: the best, those that tie with it, and the items that changed between them."""
+"""A run's checkpoints are compared to find the best, those that tie with it, and the items that changed."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -15,14 +15,14 @@ from tinyops.stats.ties import may_be_best
 
 @dataclass(frozen=True, eq=False)
 class Scored:
-    """One checkpoint."""
+    """A scored checkpoint has an estimate, and a full result if it was asked every item."""
 
     step: int
     origin: Origin
     estimate: Result
     full: Result | None
     read_answers: Callable[[], Sequence[Answer]]
-    """Those behind `result`."""
+    """Loads the answers from which `result` was computed."""
 
     @property
     def result(self) -> Result:
@@ -30,44 +30,48 @@ class Scored:
 
     @cached_property
     def answers(self) -> dict[str, Answer]:
-        """Of an item's trials, the one nearest to their average."""
+        """Return one answer per item: among several trials, the one whose score is nearest to their mean."""
         scores = self.result.answers
         graded = [one for one in self.read_answers() if one.item_id in scores and not np.isnan(one.score)]
         return {one.item_id: one for one in sorted(graded, key=lambda one: -abs(one.score - scores[one.item_id]))}
 
     def question(self, item_id: str) -> str:
-        """The prompt without the opening paragraphs that other prompts have too, such as shots."""
+        """Return an item's prompt without the opening paragraphs that other prompts share, such as shots."""
         *opening, last = self.answers[item_id].prompt.split("\n\n")
-        return "\n\n".join([*dropwhile(lambda paragraph: self._uses[paragraph] > 1, opening), last])
+        return "\n\n".join([*dropwhile(lambda paragraph: self._paragraph_counts[paragraph] > 1, opening), last])
 
     @cached_property
-    def _uses(self) -> Counter[str]:
+    def _paragraph_counts(self) -> Counter[str]:
         return Counter(paragraph for one in self.answers.values() for paragraph in one.prompt.split("\n\n"))
 
 
 @dataclass(frozen=True)
 class Change:
+    """A change lists the items that a later checkpoint answered better or worse than an earlier one."""
+
     before: Scored
     after: Scored
     compared: int
-    """How many items both were asked."""
+    """The number of items that both checkpoints were asked."""
     gained: list[str]
     lost: list[str]
-    """Like `gained`, item ids, with each scenario's largest changes first."""
+    """This and `gained` hold item ids, with each scenario's largest changes first."""
 
 
 @dataclass(frozen=True)
 class Standings:
+    """The standings rank the scored checkpoints of one run."""
+
     checkpoints: Sequence[Scored]
-    """In order of step."""
+    """The checkpoints, in order of step."""
 
     @cached_property
     def is_exact(self) -> bool:
-        """Whether every checkpoint was asked every item."""
+        """Return whether every checkpoint was asked every item."""
         return all(one.full for one in self.checkpoints)
 
     def compared(self, one: Scored) -> Result:
-        """Return the result by which a checkpoint stands beside all others.
+        """Return the result by which a checkpoint is compared with all the others.
 
         A run's estimates share much of their error, so an estimate and a true score are never compared.
         """
@@ -75,7 +79,10 @@ class Standings:
 
     @cached_property
     def ranked(self) -> list[Scored]:
-        """In order of estimate, and of true score among those that have one. Of equals, the later comes first."""
+        """Return the checkpoints, best first.
+
+        They are ordered by estimate, and by true score among those that have one. In a tie, the later comes first.
+        """
         by_estimate = sorted(self.checkpoints, key=lambda one: (-one.estimate.mean.score, -one.step))
         by_truth = iter(
             sorted((one for one in by_estimate if one.full), key=lambda one: (-one.result.mean.score, -one.step))
@@ -88,15 +95,15 @@ class Standings:
 
     @cached_property
     def tied(self) -> list[int]:
-        """The other steps that may truly be the best."""
-        whole = [one for one in self.checkpoints if one.full]
-        beaten = set(whole) - _may_be_best({one: one.result for one in whole})
+        """Return the steps of the other checkpoints that may truly be the best."""
+        fully_scored = [one for one in self.checkpoints if one.full]
+        beaten = set(fully_scored) - _may_be_best({one: one.result for one in fully_scored})
         still_open = _may_be_best({one: self.compared(one) for one in self.checkpoints}) - beaten
         return sorted(one.step for one in still_open - {self.best})
 
     @property
     def progress(self) -> float:
-        """The latest checkpoint's mean less the first one's, from true scores if both have them."""
+        """Return the latest checkpoint's mean minus the first one's, from true scores if both have them."""
         first, latest = self.checkpoints[0], self.checkpoints[-1]
         if first.full and latest.full:
             return latest.full.mean.score - first.full.mean.score
@@ -104,7 +111,10 @@ class Standings:
 
     @cached_property
     def changes(self) -> list[Change]:
-        """From the first to the best, and to the latest from the best or else from the one before it."""
+        """Return the changes from the first checkpoint to the best, and from the best to the latest.
+
+        If the latest is the best, the second change starts from the checkpoint before it.
+        """
         first, latest = self.checkpoints[0], self.checkpoints[-1]
         earlier = self.checkpoints[-2:][0] if self.best is latest else self.best
         pairs = dict.fromkeys([(first, self.best), (earlier, latest)])

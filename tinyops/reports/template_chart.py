@@ -1,4 +1,4 @@
-"""Templates' scores with their intervals."""
+"""The chart of a prompt comparison shows each template's score with its interval."""
 
 from collections.abc import Mapping
 
@@ -8,7 +8,7 @@ from tinyops.procedures.race import Race
 
 
 def template_chart(races: Mapping[str, Race]) -> Figure:
-    """A row per template, in the first checkpoint's order, and a colour per checkpoint."""
+    """Draw a row per template, in the first checkpoint's order, with a colour per checkpoint."""
     names = [standing.template for standing in next(iter(races.values())).standings]
     figure = Figure(figsize=(8, 1.6 + len(names) * (0.2 + 0.12 * len(races))), layout="constrained")
     axes, marks = figure.subplots(), []
@@ -27,6 +27,6 @@ def template_chart(races: Mapping[str, Race]) -> Figure:
 
 
 def _label(text: str) -> str:
-    """Matplotlib reads what stands between dollar signs as a formula."""
+    """Return a short label, with dollar signs escaped because Matplotlib reads a formula between them."""
     short = text if len(text) <= 50 else f"{text[:15]}…{text[-34:]}"
     return "".join(c if c.isprintable() else " " for c in short).replace("$", r"\$")
