@@ -8,7 +8,7 @@ import pytest
 
 from tests.models import plain_greedy, plain_log_likelihood, save_tiny, tiny_model, tiny_tokenizer
 from tinyops.checkpoints.locate import open_checkpoint
-from tinyops.engines.choose import make_engine
+from tinyops.engines.catalog import make_engine
 from tinyops.engines.engine import ScoreRequest, WriteRequest
 from tinyops.engines.tree import TokenTree, reads_trees
 from tinyops.settings import load_settings

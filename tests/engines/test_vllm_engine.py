@@ -12,7 +12,7 @@ from tests.engines.test_engines import ARCHITECTURES, loaded, random_tokens
 from tests.models import plain_log_likelihood, save_tiny, tiny_model
 from tinyops.answering.answerer import Answerer
 from tinyops.checkpoints.locate import open_checkpoint
-from tinyops.engines.choose import make_engine
+from tinyops.engines.catalog import make_engine
 from tinyops.engines.engine import ScoreRequest, WriteRequest, context_for
 from tinyops.engines.transformers_engine import TransformersEngine
 from tinyops.engines.vllm_options import start_options
@@ -73,7 +73,7 @@ def test_options_reach_another_process_and_bad_ones_are_refused(monkeypatch):
 def test_a_cached_reply_serves_only_the_same_quantisation(checkpoint, tmp_path, monkeypatch):
     monkeypatch.setattr("tinyops.answering.answerer.resolve_auto", lambda settings: settings)
     monkeypatch.setattr("tinyops.answering.answerer.version", lambda _: "0")
-    monkeypatch.setattr("tinyops.answering.answerer.make_engine", lambda settings, *_: TransformersEngine(settings))
+    monkeypatch.setattr("tinyops.answering.answerer.make_engine", TransformersEngine)
 
     def run(**options):
         answerer = Answerer(load_settings(engine="vllm", dtype="float32", cache_dir=tmp_path, vllm_options=options))

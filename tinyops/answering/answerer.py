@@ -8,14 +8,16 @@ from contextlib import contextmanager
 from importlib.metadata import version
 from time import perf_counter
 
+import torch
+
 from tinyops.answering.cache import Reply, ReplyCache, Request, cache_key
 from tinyops.answering.encoder import Encoder
 from tinyops.answering.replies import read_replies
 from tinyops.checkpoints.adapters import read_tensors
 from tinyops.checkpoints.checkpoint import Checkpoint
-from tinyops.engines.choose import default_batch_size, describe_devices, make_engine, resolve_auto
+from tinyops.engines.catalog import BATCH_SIZE, engine_traits, make_engine, resolve_auto
+from tinyops.engines.devices import check_gpus_are_free, describe_devices
 from tinyops.engines.engine import Change, ScoreRequest, WriteRequest, context_for
-from tinyops.engines.vllm_options import options_that_change_answers
 from tinyops.errors import CheckpointError, DiskError, EngineError, OutOfMemoryError, TinyopsError, first_line
 from tinyops.protocols.prompts import Prompt
 from tinyops.records import Answer, Origin
@@ -35,10 +37,13 @@ class Answerer:
         self.longest_request = longest_request
         """In tokens, of those that this engine or the one before it was asked. An engine is sized by it."""
         self._settings = resolve_auto(settings)
+        self._traits = traits = engine_traits(self._settings)
+        if gpu_share >= 1:
+            check_gpus_are_free()
         self._engine = make_engine(self._settings, gpu_share, scratch)
-        self._engine_version = "" if settings.engine == "served" else version(self._settings.engine)
-        self._options = options_that_change_answers(self._settings)
-        self._batch_size = settings.batch_size or default_batch_size(self._settings)
+        self._engine_version = version(traits.package) if traits.package else ""
+        self._options = traits.options(self._settings)
+        self._batch_size = settings.batch_size or (traits.gpu_batch_size if torch.cuda.is_available() else BATCH_SIZE)
         self._checkpoint: Checkpoint
         self._encoder: Encoder
         self._cache: ReplyCache
@@ -50,7 +55,7 @@ class Answerer:
     def description(self) -> str:
         """The engine, its release, its precision and its devices."""
         engine = " ".join(filter(None, (self._settings.engine, self._engine_version, "in", self._precision)))
-        return engine if self._settings.engine == "served" else f"{engine} on {describe_devices()}"
+        return f"{engine} on {describe_devices()}" if self._traits.loads_weights else engine
 
     @property
     def _precision(self) -> str:
@@ -59,7 +64,7 @@ class Answerer:
 
     def open(self, checkpoint: Checkpoint) -> tuple[Origin, Change]:
         self._checkpoint = checkpoint
-        lasting = self._settings.cache and self._settings.engine != "served"  # a server's weights may change unseen
+        lasting = self._settings.cache and self._traits.loads_weights  # a server's weights may change unseen
         self._cache = ReplyCache(self._settings.cache_dir / "answers" if lasting else None, self._settings.cache_gb)
         if not hasattr(self, "_encoder") or self._encoder.key != Encoder.key_for(checkpoint):
             with self._working("load", "read the tokenizer or configuration of"):
@@ -155,7 +160,7 @@ class Answerer:
     def _load_and_probe(self, checkpoint: Checkpoint) -> None:
         context_length = context_for(self.longest_request, self._encoder.context_length)
         self._engine.load(checkpoint, self._encoder.tokenizer, context_length)
-        if self._settings.engine == "served":  # it may give no log-probabilities, and generation needs none
+        if not self._traits.loads_weights:  # it may give no log-probabilities, and generation needs none
             return
         tokens = self._encoder.tokens(_PROBE)[: self._encoder.context_length - 1]
         (self._probed[checkpoint.fingerprint],) = self._log_likelihoods([ScoreRequest(tokens, len(tokens) - 1)])

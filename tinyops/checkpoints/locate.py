@@ -46,8 +46,6 @@ class Source:
 
 def open_checkpoint(ref: str, settings: Settings, place: Path | None = None, downloaded: bool = False) -> Checkpoint:
     """`place` is where the files of `ref` are, if they are held or were `downloaded`."""
-    if settings.engine == "served":
-        return _served(ref, settings)
     folder = place or _folder(ref, settings, weights=True)
     contents = _contents(folder, list_files(folder), settings, downloaded, from_hub=not place and is_hub_name(ref))
     base = _base_of(ref, contents.adapter, contents.weights, settings) if contents.adapter else None
@@ -97,7 +95,7 @@ def _base_of(ref: str, adapter: Part, beside: Part | None, settings: Settings) -
     return describe_checkpoint(name, base.folder, base.save, base.folder)
 
 
-def _served(name: str, settings: Settings) -> Checkpoint:
+def open_served(name: str, settings: Settings) -> Checkpoint:
     """Prompts are sent as token ids, so the model's tokenizer and configuration are needed, but not its weights."""
     folder = _folder(settings.tokenizer or name, settings, weights=False)
     if not has_tokenizer(folder) or not (folder / CONFIG).is_file():

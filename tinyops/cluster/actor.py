@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tinyops.checkpoints.checkpoint import Checkpoint
-from tinyops.checkpoints.locate import Source, open_checkpoint
+from tinyops.checkpoints.locate import Source, open_checkpoint, open_served
 from tinyops.cluster.logs import WorkerLog
+from tinyops.engines.catalog import engine_traits
 from tinyops.engines.engine import Change
 from tinyops.errors import CheckpointError, TinyopsError, first_line
 from tinyops.protocols.prompts import Prompt
@@ -73,14 +74,16 @@ class Actor:
 
     def _locate(self, source: Source) -> Checkpoint:
         try:
+            place = Path(source.place) if source.place else None
             if source.fetch:
-                download = source.fetch(self._downloads.enter_context(self._scratch.folder()))
-                return open_checkpoint(source.name, self._settings, download, downloaded=True)
-            if source.place and not Path(source.place).exists():
+                place = source.fetch(self._downloads.enter_context(self._scratch.folder()))
+            elif place and not place.exists():
                 raise CheckpointError(
                     f"The worker cannot see {source.place}. Put checkpoints on storage that every node mounts."
                 )
-            return open_checkpoint(source.name, self._settings, Path(source.place) if source.place else None)
+            if not engine_traits(self._settings).loads_weights:
+                return open_served(source.name, self._settings)
+            return open_checkpoint(source.name, self._settings, place, downloaded=bool(source.fetch))
         except TinyopsError:
             raise
         except OSError as error:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tinyops.cluster.runtime import is_private
+from tinyops.engines.catalog import engine_traits
 from tinyops.errors import ClusterError
 from tinyops.settings import Settings
 
@@ -24,7 +25,7 @@ def plan_placement(settings: Settings) -> Placement:
     import ray
 
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    if settings.engine == "served":
+    if not engine_traits(settings).loads_weights:
         return Placement(gpus=0, cpus=0, threads=1, workers=1)
     present = [node.get("GPU", 0) for node in nodes]
     gpus = float(any(present)) if settings.gpus_per_worker is None else settings.gpus_per_worker

@@ -10,13 +10,14 @@ from tinyops.endpoint import Endpoint
 from tinyops.engines.engine import Change, ScoreRequest, Tokens, WriteRequest, Written
 from tinyops.errors import EndpointError, EngineError, InputError
 from tinyops.protocols.stops import before_stop
+from tinyops.scratch import Scratch
 from tinyops.settings import Settings
 
 KEY_VARIABLE = "TINYOPS_SERVED_KEY"
 
 
 class ServedEngine:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, gpu_share: float, scratch: Scratch) -> None:
         if not settings.served_url:
             raise InputError("The served engine needs an address. Give --served-url, such as http://host:8000/v1.")
         self._concurrency = settings.served_concurrency

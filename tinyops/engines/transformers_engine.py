@@ -13,11 +13,12 @@ from tinyops.engines.engine import Change, ScoreRequest, WriteRequest, Written
 from tinyops.engines.pretrained import apply_adapter, load_model
 from tinyops.engines.runners import PlainRunner, TreeRunner
 from tinyops.engines.tree import reads_trees
+from tinyops.scratch import Scratch
 from tinyops.settings import Settings
 
 
 class TransformersEngine:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, gpu_share: float, scratch: Scratch) -> None:
         self._settings = settings
         self._tokenizer: Any = None
         self._model: Any = None

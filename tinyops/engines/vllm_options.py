@@ -7,8 +7,6 @@ from dataclasses import fields
 from difflib import get_close_matches
 from typing import Any
 
-import torch
-
 from tinyops.checkpoints.adapters import read_tensors
 from tinyops.checkpoints.checkpoint import Checkpoint
 from tinyops.engines.engine import GPU_MEMORY_SHARE
@@ -93,11 +91,12 @@ def check_option_names(options: Mapping[str, Any]) -> None:
 
 def options_that_change_answers(settings: Settings) -> dict[str, Any]:
     """Return those of the user's options under which a cached reply must have been given."""
-    options = settings.vllm_options if settings.engine == "vllm" else {}
-    return {name: value for name, value in options.items() if name not in _CAPACITY_OPTIONS}
+    return {name: value for name, value in settings.vllm_options.items() if name not in _CAPACITY_OPTIONS}
 
 
 def _cache_bytes(weights: Checkpoint, options: Mapping[str, Any], gpu_bytes: int) -> int:
+    import torch
+
     budget = gpu_bytes * options["gpu_memory_utilization"]
     float_bytes = 1 if options.get("quantization") else getattr(torch, options["dtype"]).itemsize
     weight_bytes = sum(
