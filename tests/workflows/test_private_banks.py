@@ -121,8 +121,8 @@ def test_a_job_does_not_leave_a_version_in_its_uploaded_copy(cli, folder, respon
 
 def test_a_registered_one_is_not_uploaded_as_a_jobs_files(services, folder, biased, monkeypatch):
     monkeypatch.setattr("tinyops.cluster.runtime.connect", lambda settings: None)
-    monkeypatch.setattr("tinyops.cluster.apart.jobs_address", lambda settings: "http://127.0.0.1:8265")
-    monkeypatch.setattr("tinyops.cluster.apart.run_as_task", lambda work, *arguments: work(*arguments))
+    monkeypatch.setattr("tinyops.cluster.runtime.jobs_address", lambda settings: "http://127.0.0.1:8265")
+    monkeypatch.setattr("tinyops.cluster.tasks.run_as_task", lambda work, *arguments: work(*arguments))
     monkeypatch.setattr("tinyops.cluster.jobs.Job", lambda *arguments: pytest.fail("a job was submitted"))
     register_bank(services, tinyops.load_bank(folder), "mine")
     assert Lineage(services, "mine").fit_on_ray(world().table([biased] * 3)).ref == "mine/2"

@@ -7,9 +7,8 @@ from functools import cached_property
 import xxhash
 from transformers import AutoConfig, AutoTokenizer
 
-from tinyops.answering.chat import chat_text
+from tinyops.answering.chat import Turn, chat_text, read_turn
 from tinyops.answering.tokenising import Tokenising
-from tinyops.answering.turns import Turn, read_turn
 from tinyops.checkpoints.checkpoint import Checkpoint
 from tinyops.checkpoints.files import read_json
 from tinyops.engines.engine import ScoreRequest, Tokens, WriteRequest, common_length

@@ -10,6 +10,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import ray
+from ray._private import ray_constants
+
 from tinyops.errors import ClusterError, first_line
 from tinyops.privacy import set_defaults, without_logins
 from tinyops.settings import Settings
@@ -40,7 +43,6 @@ def connect(settings: Settings) -> None:
             "Ray Client cannot stream answers. Join this machine to the cluster with "
             "`ray start --address HOST:6379 --num-cpus 0 --num-gpus 0`, and give HOST:6379."
         )
-    import ray
 
     with _lock, warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)
@@ -57,10 +59,15 @@ def connect(settings: Settings) -> None:
             raise ClusterError(f"Cannot {place}: {first_line(error)}. Check it with `tinyops doctor`.") from error
 
 
-def _start_private() -> None:
-    import ray
-    from ray._private import ray_constants
+def jobs_address(settings: Settings) -> str | None:
+    """That of the Jobs API, if the cluster has one."""
+    if is_private() or not settings.ray_address or "://" in settings.ray_address:
+        return None
+    dashboard = ray._private.worker.global_worker.node.webui_url  # only `ray.init` gives it in public
+    return f"http://{dashboard}" if dashboard else None
 
+
+def _start_private() -> None:
     set_defaults({"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)})
     # Otherwise Ray finds its own address by connecting towards a public one. The caller may have imported it already.
     ray_constants.ENABLE_RAY_CLUSTER = False

@@ -128,8 +128,8 @@ class Lineage:
 
     def fit_on_ray(self, responses: pd.DataFrame) -> Version:
         """Fit as a job, or as a task where there is no Jobs API or a job cannot use MLflow."""
-        from tinyops.cluster.apart import jobs_address, run_as_task
-        from tinyops.cluster.runtime import connect
+        from tinyops.cluster.runtime import connect, jobs_address
+        from tinyops.cluster.tasks import run_as_task
 
         connect(self._services.settings)
         # A job's files stay with the cluster, so a private bank is not uploaded as one.

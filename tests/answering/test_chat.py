@@ -8,7 +8,7 @@ import pytest
 from tests.answering.test_encoder import ITEM, chat_with, choosing, encode
 from tests.models import plain_greedy, save_adapter, save_tiny, tiny_model, tiny_tokenizer
 from tests.protocols.outputs import generating
-from tinyops.answering.turns import Turn, read_turn
+from tinyops.answering.chat import Turn, read_turn
 
 MARKS = ["<|im_end|>", "<turn|>", "<|start|>", "<|end|>", "<|return|>", "<|channel|>", "<|message|>", "<|user|>"]
 HARMONY = (

@@ -6,18 +6,8 @@ from typing import Any
 import ray
 from ray.exceptions import RayError, RayTaskError
 
-from tinyops.cluster.runtime import is_private
 from tinyops.errors import ClusterError, TinyopsError, first_line
 from tinyops.privacy import NO_TELEMETRY
-from tinyops.settings import Settings
-
-
-def jobs_address(settings: Settings) -> str | None:
-    """That of the Jobs API, if the cluster has one."""
-    if is_private() or not settings.ray_address or "://" in settings.ray_address:
-        return None
-    dashboard = ray._private.worker.global_worker.node.webui_url  # only `ray.init` gives it in public
-    return f"http://{dashboard}" if dashboard else None
 
 
 def run_as_task[Value](work: Callable[..., Value], *arguments: Any) -> Value:
