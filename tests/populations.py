@@ -7,7 +7,7 @@ import pandas as pd
 from scipy.special import expit
 
 from tests.replay import item_table
-from tinyops.procedures.fit import fit_bank
+from tinyops.procedures.fit.fit_bank import fit_bank
 
 ITEMS = item_table(maths=[150, 250], prose=200)
 WRONG_KEYS = [3, 50, 420]

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from tinyops.procedures.fit import bank_without_reference
+from tinyops.procedures.fit.fit_bank import bank_without_reference
 
 
 def item_table(**scenarios):

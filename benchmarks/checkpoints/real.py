@@ -28,8 +28,8 @@ def checkpoints(count: int) -> list[Path]:
     """Successive steps of a fine-tuning run, each with the state file that the Hugging Face Trainer writes last."""
     folders = [SCRATCH / f"checkpoint-{step}" for step in range(count)]
     if not (folders[-1] / "trainer_state.json").exists():
-        from tinyops.workflows.demo.items import PROTOCOLS, training_items
-        from tinyops.workflows.demo.training import FineTuning
+        from tinyops.demo.items import PROTOCOLS, training_items
+        from tinyops.demo.training import FineTuning
 
         tuning = FineTuning(open_checkpoint(MODEL, load_settings()).folder, training_items(PROTOCOLS, 0), 1e-5)
         for step, folder in enumerate(folders):

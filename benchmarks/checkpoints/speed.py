@@ -23,10 +23,10 @@ from real import SCRATCH, bank_folder, checkpoints
 
 import tinyops
 from tinyops.engines.vllm_options import CPU_ENVIRONMENT
-from tinyops.procedures.fit import bank_without_reference
+from tinyops.procedures.fit.fit_bank import bank_without_reference
 from tinyops.settings import load_settings
-from tinyops.workflows.asking import AskableBank
-from tinyops.workflows.export import export_anchors
+from tinyops.workflows.banks.prepare import PreparedBank
+from tinyops.workflows.harness.export import export_anchors
 from tinyops.workflows.services import Services
 
 
@@ -82,7 +82,7 @@ def peer(engine: str, dtype: str, case: Case, item_ids: list[str], folder: Path)
     items = [bank.items[bank.column_of[item]] for item in item_ids]
     table = pd.DataFrame([{"item_id": item.item_id, "scenario": item.scenario, **item.fields} for item in items])
     same = bank_without_reference(table, len(items), protocol=bank.protocols)
-    (task,) = export_anchors(AskableBank(same, "same"), folder).tasks
+    (task,) = export_anchors(PreparedBank(same, "same"), folder).tasks
     model = f"pretrained={SCRATCH / 'checkpoint-0'},dtype={dtype}"
     on_cpu = not torch.cuda.is_available()
     if engine == "vllm":

@@ -18,7 +18,7 @@ from real import MATRICES, MODEL
 from transformers import AutoModelForCausalLM, AutoTokenizer, Trainer, TrainingArguments
 
 from tinyops.integrations.transformers import TinyopsCallback
-from tinyops.procedures.fit import bank_without_reference
+from tinyops.procedures.fit.fit_bank import bank_without_reference
 from tinyops.settings import load_settings
 from tinyops.workflows.services import Services
 

@@ -14,8 +14,8 @@ from common import read_matrix, replay
 
 import tinyops
 from tinyops.bank.bank import Bank
-from tinyops.procedures.decide import decide
-from tinyops.procedures.fit import bank_without_reference
+from tinyops.procedures.fit.fit_bank import bank_without_reference
+from tinyops.procedures.gate.decide import decide
 from tinyops.records import Ask
 
 ALPHA, MARGIN = 0.05, 0.01

@@ -9,8 +9,8 @@ from common import HERE, MATRICES
 
 from tinyops.answering.answerer import Answerer
 from tinyops.checkpoints.locate import open_checkpoint
-from tinyops.procedures.fit import bank_without_reference
-from tinyops.procedures.variants import apply_template, read_templates
+from tinyops.procedures.fit.fit_bank import bank_without_reference
+from tinyops.procedures.prompts.templates import apply_template, read_templates
 from tinyops.protocols.prompts import Prompter
 from tinyops.settings import load_settings
 

@@ -10,7 +10,7 @@ from common import HERE, read_matrix, replay
 
 import tinyops
 from tinyops.bank.bank import Bank
-from tinyops.procedures.race import race
+from tinyops.procedures.prompts.race import race
 
 Grid = tuple[Bank, np.ndarray]  # scores as (templates, items)
 FOLDS = 4

@@ -16,9 +16,9 @@ import numpy as np
 from matrices import Matrix, error, replay
 
 from tinyops.bank.bank import Bank
-from tinyops.procedures.drift import Alert, judge_signals
-from tinyops.procedures.measure import estimate
-from tinyops.procedures.signals import read_signals
+from tinyops.procedures.drift.detect import Alert, judge_signals
+from tinyops.procedures.drift.signals import read_signals
+from tinyops.procedures.measure.measure import estimate
 from tinyops.results import Result
 
 Model = Callable[[int], Result]

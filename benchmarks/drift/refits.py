@@ -16,9 +16,9 @@ import pandas as pd
 from matrices import Matrix, error, replay
 
 from tinyops.bank.bank import Bank
-from tinyops.procedures.drift import judge_signals
-from tinyops.procedures.refit import refit_bank
-from tinyops.procedures.signals import read_signals
+from tinyops.procedures.drift.detect import judge_signals
+from tinyops.procedures.drift.refit_bank import refit_bank
+from tinyops.procedures.drift.signals import read_signals
 
 AUDIT, FULL = 50, 10
 

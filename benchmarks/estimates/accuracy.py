@@ -16,7 +16,7 @@ import pandas as pd
 
 from tinyops import fit_bank, measure
 from tinyops.bank.bank import Bank
-from tinyops.procedures.measure import estimate
+from tinyops.procedures.measure.measure import estimate
 from tinyops.results import Result
 
 ROOT = Path(__file__).parents[2]
@@ -112,7 +112,7 @@ def specialists() -> pd.DataFrame:
 
 def adaptive() -> pd.DataFrame:
     """Small budgets on the first publisher fold of ARC and of GSM8K."""
-    from tinyops.procedures.assemble import with_anchors
+    from tinyops.procedures.fit.assemble import with_anchors
 
     found = {}
     for name in ("arc", "gsm8k"):
@@ -153,7 +153,7 @@ def unseen() -> pd.DataFrame:
 def curves() -> pd.DataFrame:
     """Errors in the change from one checkpoint to the next, with the starter bank's runs held out in three folds."""
     table = pd.read_parquet(ROOT / "benchmarks/starter/responses.parquet")
-    items = pd.DataFrame([vars_of(item) for item in import_module("tinyops.workflows.demo.items").starter_items()])
+    items = pd.DataFrame([vars_of(item) for item in import_module("tinyops.demo.items").starter_items()])
     runs, errors = table.run.dropna().unique(), {replay: [], one_round: []}
     for fold in range(3):
         bank = fit_bank(table[~table.run.isin(runs[fold::3])], items, weighting="subscenario")

@@ -18,10 +18,10 @@ import tinyops
 from tinyops.answering.answerer import Answerer
 from tinyops.answering.grading import Grading
 from tinyops.checkpoints.locate import open_checkpoint
+from tinyops.demo.items import PROTOCOLS, starter_items, training_items
+from tinyops.demo.training import FineTuning
 from tinyops.protocols.prompts import Prompter
 from tinyops.settings import load_settings
-from tinyops.workflows.demo.items import PROTOCOLS, starter_items, training_items
-from tinyops.workflows.demo.training import FineTuning
 
 RESPONSES = Path(__file__).with_name("responses.parquet")
 BANK = Path(tinyops.__file__).with_name("builtin_banks") / "starter"

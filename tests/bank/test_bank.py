@@ -8,7 +8,7 @@ from tests.replay import Row, plain_bank
 from tinyops.bank.combine import combine_banks
 from tinyops.bank.storage import ANCHOR_SETS, ITEMS, MANIFEST, PARAMETERS, read_bank
 from tinyops.errors import BankError
-from tinyops.procedures.measure import measure
+from tinyops.procedures.measure.measure import measure
 
 MODEL = answers([0.3], 5)[0]
 

@@ -16,7 +16,7 @@ from tests.processes import running, wait_until
 from tests.servers import TINYOPS, RayNodes
 from tinyops.settings import load_settings
 from tinyops.tracking.alerts import read_alerts
-from tinyops.workflows.banks import register_bank
+from tinyops.workflows.banks.resolve import register_bank
 from tinyops.workflows.services import Services
 
 pytestmark = [pytest.mark.servers, pytest.mark.timeout(900)]

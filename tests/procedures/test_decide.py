@@ -7,10 +7,10 @@ import pytest
 
 from tests.replay import Coins, Row, plain_bank
 from tinyops.errors import InputError
-from tinyops.procedures import pair
-from tinyops.procedures.decide import decide
-from tinyops.procedures.policy import load_policy
-from tinyops.procedures.sampling import fresh_trials
+from tinyops.procedures.gate import pair
+from tinyops.procedures.gate.decide import decide
+from tinyops.procedures.gate.policy import load_policy
+from tinyops.procedures.measure.sampling import fresh_trials
 from tinyops.protocols.catalog import load_protocol
 
 BANK = plain_bank(a=600, b=[300, 100])

@@ -8,7 +8,7 @@ from tests.drifting import ITEMS, world
 from tests.replay import Row, plain_bank
 from tinyops.bank.combine import combine_banks
 from tinyops.errors import InputError
-from tinyops.procedures.drift import check_drift
+from tinyops.procedures.drift.detect import check_drift
 
 
 def causes(results, **options):

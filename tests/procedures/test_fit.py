@@ -4,12 +4,12 @@ import pytest
 from tests.populations import ANCHORS, DIFFICULTY, ITEMS, SLOPES, WRONG_KEYS, answers, fitted, responses, true_scores
 from tests.replay import Row
 from tinyops.errors import InputError
-from tinyops.procedures.fit import fit_bank
-from tinyops.procedures.item_report import item_report
-from tinyops.procedures.measure import measure
-from tinyops.procedures.reference import read_reference
+from tinyops.procedures.fit.fit_bank import fit_bank
+from tinyops.procedures.fit.item_report import item_report
+from tinyops.procedures.fit.reference_models import read_reference
+from tinyops.procedures.fit.validate import make_folds
+from tinyops.procedures.measure.measure import measure
 from tinyops.procedures.simulate import simulate, simulate_references
-from tinyops.procedures.validate import make_folds
 from tinyops.stats.gp_irt import threshold
 from tinyops.stats.item_analysis import analyse_items
 
@@ -38,7 +38,7 @@ def test_checks_show_the_error_falling_with_the_budget():
 
 @pytest.mark.parametrize("method", ["adaptive", "random", "correctness"])
 def test_other_methods_with_missing_and_fractional_scores(method, monkeypatch):
-    monkeypatch.setattr("tinyops.procedures.fit.DIMENSIONS", (2, 2))
+    monkeypatch.setattr("tinyops.procedures.fit.fit_bank.DIMENSIONS", (2, 2))
     table = prose(16)
     cells = table[PROSE.item_id] * 0.8 + 0.1
     table = cells.mask(np.random.default_rng(0).random(cells.shape) < 0.05).assign(model=table.model)

@@ -9,10 +9,10 @@ import pytest
 from tests.populations import ANCHORS, ITEMS, answers, chances, fitted, true_scores
 from tests.replay import Row, plain_bank
 from tinyops.errors import EngineError, InputError
-from tinyops.procedures.assemble import with_anchors
-from tinyops.procedures.fit import bank_without_reference
-from tinyops.procedures.measure import estimate, measure
-from tinyops.procedures.predict import expected_scores
+from tinyops.procedures.fit.assemble import with_anchors
+from tinyops.procedures.fit.fit_bank import bank_without_reference
+from tinyops.procedures.measure.measure import estimate, measure
+from tinyops.procedures.measure.predict import expected_scores
 from tinyops.protocols.catalog import load_protocol
 from tinyops.results import Result
 

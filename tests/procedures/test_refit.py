@@ -7,7 +7,7 @@ import tinyops
 from tests.drifting import ITEMS, world
 from tests.replay import Row, plain_bank
 from tinyops.errors import BankError, InputError
-from tinyops.procedures.refit import refit_bank
+from tinyops.procedures.drift.refit_bank import refit_bank
 
 
 def error(bank, rows):

@@ -4,7 +4,7 @@ from scorio import eval as scorio
 
 from tests.replay import Coins, plain_bank
 from tinyops.errors import InputError
-from tinyops.procedures.sampling import averages, measure_sampled, summarise_trials
+from tinyops.procedures.measure.sampling import averages, measure_sampled, summarise_trials
 from tinyops.protocols.protocol import Protocol
 
 

@@ -11,7 +11,7 @@ import pytest
 
 from tests.readers.logs import write_lines
 from tinyops.errors import InputError
-from tinyops.procedures.reference import read_reference
+from tinyops.procedures.fit.reference_models import read_reference
 from tinyops.protocols.catalog import assign_protocols
 from tinyops.readers.identity import text_hash
 from tinyops.readers.items import read_examples, read_items

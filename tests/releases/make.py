@@ -14,10 +14,10 @@ from tests.banks import fit_tiny_bank
 from tests.models import save_tiny
 from tinyops.checkpoints.locate import Source
 from tinyops.settings import load_settings
-from tinyops.workflows.asking import BankChoice
-from tinyops.workflows.evaluate import evaluate_all
+from tinyops.workflows.banks.prepare import BankOptions
+from tinyops.workflows.evaluate.checkpoints import evaluate_all
+from tinyops.workflows.evaluate.score import Effort, Scoring
 from tinyops.workflows.gate import gate
-from tinyops.workflows.scoring import Effort, Scoring
 from tinyops.workflows.services import Services
 
 out = Path(sys.argv[1]).absolute()
@@ -29,14 +29,14 @@ with tempfile.TemporaryDirectory() as scratch:
     with Services(settings) as services:
         client, run_id = services.store.client, services.store.new_run("training")
         for folder, full in zip(folders, (False, True), strict=False):
-            list(evaluate_all(services, [folder], BankChoice(bank), run_id, effort=Effort(full=full)))
+            list(evaluate_all(services, [folder], BankOptions(bank), run_id, effort=Effort(full=full)))
         client.create_registered_model("model")
         client.create_model_version("model", folders[1].as_uri(), run_id)
         attempt = gate(
-            services, "models:/model/1", BankChoice(bank), {"rules": [{"scenario": "colours", "floor": 0.9}]}
+            services, "models:/model/1", BankOptions(bank), {"rules": [{"scenario": "colours", "floor": 0.9}]}
         )
         services.outbox.send = lambda _: None  # as in an outage
-        Scoring(services, BankChoice(bank).open(services)).score(Source(str(folders[2])), lambda _: (run_id, 3))
+        Scoring(services, BankOptions(bank).open(services)).score(Source(str(folders[2])), lambda _: (run_id, 3))
 
         runs = {}
         for name, run in (("training", client.get_run(run_id)), ("gate", client.get_run(attempt.run_id))):

@@ -61,6 +61,6 @@ def test_its_gate_attempt_is_remembered(stored):
     client = stored.services.store.client
     client.create_registered_model("model")
     client.create_model_version("model", "file:///weights")
-    candidacy = gates.Candidacy(stored.services.store, "models:/model/1", "champion")
-    (attempt,) = candidacy.attempts(stored.gate["tinyops.gate.fingerprint"])
+    candidate = gates.CandidateVersion(stored.services.store, "models:/model/1", "champion")
+    (attempt,) = candidate.attempts(stored.gate["tinyops.gate.fingerprint"])
     assert (attempt.outcome, attempt.failed) == ("fail", ("colours: score >= 90",))

@@ -1,13 +1,13 @@
 from markdown_it import MarkdownIt
 
-from tinyops.procedures.policy import Rule
-from tinyops.procedures.verdict import Check, Verdict
+from tinyops.procedures.gate.policy import Rule
+from tinyops.procedures.gate.verdict import RuleResult, Verdict
 from tinyops.reports.gate_summary import gate_summary
 
 
 def test_users_text_stays_text():
     text = "a\\|b | `<img src=x>`\n# [link](x) **bold**"
-    check = Check(Rule(scenario=text, max_drop=0.01), "fail", -0.052, -0.1, -0.02, 64, text)
+    check = RuleResult(Rule(scenario=text, max_drop=0.01), "fail", -0.052, -0.1, -0.02, 64, text)
     summary = gate_summary(Verdict((check,), 64, (text,), (text,) * 25, 0.05, 0), text, {"Bank": text})
     page = MarkdownIt("commonmark").enable("table").render(summary)
     assert not any(tag in page for tag in ("<img", "<a ", "<h1", "<strong"))

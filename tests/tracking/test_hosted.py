@@ -12,7 +12,7 @@ from tests.tracking.hosted import MOST_EXPERIMENT_IDS, enforce_limits
 from tests.workflows.test_drift import log_results
 from tinyops.errors import BankError
 from tinyops.tracking.alerts import logs_of_bank
-from tinyops.workflows.lineage import Lineage
+from tinyops.workflows.drift.lineage import Lineage
 
 
 @pytest.fixture

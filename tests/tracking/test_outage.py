@@ -7,8 +7,8 @@ from tests.servers import MlflowServer
 from tinyops.checkpoints.locate import Source
 from tinyops.errors import TrackingError
 from tinyops.settings import SUBMITTER_VARIABLE
-from tinyops.workflows.asking import BankChoice
-from tinyops.workflows.scoring import Scoring
+from tinyops.workflows.banks.prepare import BankOptions
+from tinyops.workflows.evaluate.score import Scoring
 
 
 @pytest.mark.servers
@@ -16,7 +16,7 @@ def test_a_result_waits_on_disk_while_mlflow_is_down(make_services, tiny_bank, t
     monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
     with MlflowServer(tmp_path / "mlflow") as server:
         services = make_services(tracking_uri=server.wait().uri)
-        run_id, scoring = services.store.new_run("outage"), Scoring(services, BankChoice(tiny_bank).open(services))
+        run_id, scoring = services.store.new_run("outage"), Scoring(services, BankOptions(tiny_bank).open(services))
         end(server.process, patience=0)
         scoring.score(Source(str(save_tiny(tmp_path / "model"))), lambda origin: (run_id, 7))
         assert not services.outbox.is_empty(run_id)

@@ -12,7 +12,7 @@ from tinyops.records import Answer, Origin
 from tinyops.results import Estimate, Result
 from tinyops.tracking.record import RECORD, Record, read_record, write_record
 from tinyops.tracking.run_log import RunLog
-from tinyops.workflows.evaluation import estimate_metrics
+from tinyops.workflows.evaluate.publish import estimate_metrics
 from tinyops.workflows.services import Services
 
 ANSWERS = [

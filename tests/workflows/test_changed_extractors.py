@@ -6,8 +6,8 @@ import pytest
 
 from tests.models import save_tiny
 from tests.workflows.test_regrade import ITEMS
-from tinyops.procedures.fit import bank_without_reference
-from tinyops.workflows.asking import AskableBank
+from tinyops.procedures.fit.fit_bank import bank_without_reference
+from tinyops.workflows.banks.prepare import PreparedBank
 
 
 @pytest.fixture
@@ -19,10 +19,10 @@ def begin(tmp_path, monkeypatch, cli, run_id):
         (tmp_path / "own.yaml").write_text(f"prompt: '{{{{ question }}}}'\nscoring: {scoring}")
         bank_without_reference(ITEMS, protocol="own.yaml").save("bank")
         first, second = (save_tiny(tmp_path / f"checkpoint-{step}", seed=step) for step in (1, 2))
-        identity = AskableBank.identity.func
+        identity = PreparedBank.identity.func
         with monkeypatch.context() as patch:
             old = property(lambda self: {key: value for key, value in identity(self).items() if key != "extractors"})
-            patch.setattr(AskableBank, "identity", old)
+            patch.setattr(PreparedBank, "identity", old)
             assert cli("eval", first, "--run-id", run_id, "--bank", "bank").exit_code == 0
         return "eval", second, "--run-id", run_id, "--bank", "bank"
 

@@ -2,7 +2,7 @@ import json
 
 from tests.banks import steps
 from tests.models import save_tiny
-from tinyops.workflows.demo.run import SAVED_STEPS
+from tinyops.demo.run import SAVED_STEPS
 
 
 def test_the_demo_runs_twice_in_a_store_of_its_own(cli, make_services, tmp_path):

@@ -10,7 +10,7 @@ import torch
 
 from tests.models import save_tiny
 from tinyops.errors import EngineError
-from tinyops.workflows.trial import Trial
+from tinyops.workflows.doctor.engine_trial import Trial
 
 
 def checks(output):
@@ -32,7 +32,7 @@ def test_stale_weights_would_fail_even_in_sixteen_bits(services, monkeypatch):
     trial = Trial()
     first = trial.tiny_model(0)
     monkeypatch.setattr(trial, "tiny_model", lambda number: first)
-    monkeypatch.setattr("tinyops.workflows.trial.FLOAT32_TOLERANCE", 2 * 0.75)
+    monkeypatch.setattr("tinyops.workflows.doctor.engine_trial.FLOAT32_TOLERANCE", 2 * 0.75)
     with services.pool.worker() as worker, pytest.raises(EngineError, match="differ from those of a plain forward"):
         trial.check_tiny_model(worker, 1)
 

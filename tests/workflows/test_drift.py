@@ -15,13 +15,13 @@ from tinyops.records import Origin
 from tinyops.settings import load_settings
 from tinyops.tracking.alerts import read_alerts
 from tinyops.tracking.lease import Lease
-from tinyops.workflows.asking import BankChoice
-from tinyops.workflows.banks import register_bank
-from tinyops.workflows.drift import Monitor
-from tinyops.workflows.scoring import Place, Scoring
+from tinyops.workflows.banks.prepare import BankOptions
+from tinyops.workflows.banks.resolve import register_bank
+from tinyops.workflows.drift.monitor import Monitor
+from tinyops.workflows.evaluate.score import Place, Scoring
+from tinyops.workflows.evaluate.summarise import Summary
 from tinyops.workflows.services import Services
-from tinyops.workflows.summary import Summary
-from tinyops.workflows.watch import Watcher
+from tinyops.workflows.watch.watcher import Watcher
 
 
 @pytest.fixture
@@ -44,7 +44,7 @@ def name(services, biased, run_id):
 
 
 def log_results(services, run_id, ref, row, at_steps):
-    scoring = Scoring(services, BankChoice(ref).open(services))
+    scoring = Scoring(services, BankOptions(ref).open(services))
     for step in at_steps:
         origin = Origin(f"/gone/checkpoint-{step}", f"{run_id}{step}", "replay", "none")
         scoring.publish(Place(run_id, step, origin), Summary([], world().measure(row, seed=step), {}, {}))
@@ -107,7 +107,7 @@ def test_a_watcher_refits_a_folder_bank_from_checkpoints_that_were_deleted(make_
     services, name = make_services(settle_seconds=0, refit_items=2 * len(biased) + 1), f"my-bank-{run_id[:6]}"
     for step in (1, 2, 3):
         save_tiny(folder / f"checkpoint-{step}", seed=step)
-    for evaluation in Watcher(services, folder, BankChoice(ref), run_id).watch(lambda: True):
+    for evaluation in Watcher(services, folder, BankOptions(ref), run_id).watch(lambda: True):
         shutil.rmtree(folder / f"checkpoint-{evaluation.step}")
     assert steps(services, run_id, "tinyops/quiz/full") == [2, 3]
     assert tinyops.load_bank(f"{name}/1").digest == tinyops.load_bank(f"{name}@current").about["parent"] == bank.digest
@@ -115,13 +115,13 @@ def test_a_watcher_refits_a_folder_bank_from_checkpoints_that_were_deleted(make_
 
     # The run keeps its bank and its drift, and raises nothing more.
     save_tiny(folder / "checkpoint-4", seed=4)
-    list(Watcher(services, folder, BankChoice(ref), run_id).watch(lambda: True))
+    list(Watcher(services, folder, BankOptions(ref), run_id).watch(lambda: True))
     assert [one.state for one in read_alerts(services.run_log(run_id))] == ["refitted"]
     assert not (folder / FOLDER).exists()
 
     # A new run on the stale folder is not told that all is well.
     log_results(services, later := services.store.new_run("later"), ref, biased, [1, 2, 3])
     Monitor(services, bank, services.run_log(later)).check()
-    list(Watcher(services, tmp_path / "empty", BankChoice(ref), later).watch(lambda: True))
+    list(Watcher(services, tmp_path / "empty", BankOptions(ref), later).watch(lambda: True))
     (episode,) = read_alerts(services.run_log(later))
     assert (episode.state, f"Use --bank {name}@current" in episode.note) == ("open", True)

@@ -7,9 +7,9 @@ import pytest
 
 from tests.readers.logs import inspect_log, inspect_sample, lm_eval_log, quiz
 from tinyops.errors import InputError
-from tinyops.procedures.fit import fit_bank
+from tinyops.procedures.fit.fit_bank import fit_bank
 from tinyops.protocols.catalog import load_protocol
-from tinyops.workflows.estimate import estimate
+from tinyops.workflows.harness.estimate import estimate
 
 ITEMS = quiz(40)
 DOCUMENTS = [item.fields for item in ITEMS]

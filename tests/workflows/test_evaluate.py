@@ -13,7 +13,7 @@ from tests.banks import PROTOCOLS, fit_tiny_bank, points, steps, tiny_items, tin
 from tests.models import plain_log_likelihood, save_tiny, tiny_model, tiny_tokenizer
 from tests.processes import free_port
 from tinyops.engines.engine import ScoreRequest
-from tinyops.workflows.banks import register_bank
+from tinyops.workflows.banks.resolve import register_bank
 
 
 def evaluated(cli, *arguments):

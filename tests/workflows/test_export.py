@@ -13,13 +13,13 @@ from tinyops.answering.answerer import Answerer
 from tinyops.answering.grading import Grading
 from tinyops.checkpoints.locate import open_checkpoint
 from tinyops.errors import BankError, InputError
-from tinyops.procedures.fit import bank_without_reference
+from tinyops.procedures.fit.fit_bank import bank_without_reference
 from tinyops.protocols.protocol import Protocol
 from tinyops.readers.identity import text_hash
 from tinyops.readers.logs.find import find_logs
-from tinyops.workflows.asking import AskableBank
-from tinyops.workflows.estimate import estimate
-from tinyops.workflows.export import export_anchors
+from tinyops.workflows.banks.prepare import PreparedBank
+from tinyops.workflows.harness.estimate import estimate
+from tinyops.workflows.harness.export import export_anchors
 
 WORDS = ["red", "the water", "19", "rings and air", "yes", "the most"]
 WRITING = {"kind": "generation", "max_tokens": 8, "stop": ["e"], "pattern": "[a-z]", "target": "{{ letters_wanted }}"}
@@ -66,7 +66,7 @@ def run(bank, tmp_path_factory):
 
     folder = tmp_path_factory.mktemp("run")
     save_tiny(folder / "MODEL")
-    commands = export_anchors(AskableBank(bank, "bank"), folder / "my [tasks]").commands
+    commands = export_anchors(PreparedBank(bank, "bank"), folder / "my [tasks]").commands
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         patch.setattr(datasets.config, "HF_DATASETS_CACHE", folder / "cache")
@@ -82,7 +82,7 @@ def run(bank, tmp_path_factory):
 
 def test_lm_eval_and_tinyops_give_the_same_answers(bank, run, make_services):
     services = make_services(cache=False, dtype="float32")
-    prompts = {item_id: AskableBank(bank, "bank").prompt_for(item_id) for item_id in bank.fixed_anchors()}
+    prompts = {item_id: PreparedBank(bank, "bank").prompt_for(item_id) for item_id in bank.fixed_anchors()}
     answerer = Answerer(services.settings)
     answerer.open(open_checkpoint(str(run / "MODEL"), services.settings))
     answers = [answer for batch in answerer.answer(list(prompts.values())) for answer in batch]
@@ -126,7 +126,7 @@ def test_a_log_of_another_protocol_is_refused(bank, run):
 def test_what_lm_eval_cannot_reproduce_is_refused_before_anything_is_written(bank, tmp_path):
     changed = bank.under({"written": bank.protocols["written"].model_copy(update={"chat": True})})
     with pytest.raises(BankError, match="cannot hold the shots"):
-        export_anchors(AskableBank(changed, "bank"), tmp_path / "tasks")
+        export_anchors(PreparedBank(changed, "bank"), tmp_path / "tasks")
     assert not (tmp_path / "tasks").exists()
 
 

@@ -16,9 +16,9 @@ from tests.checkpoints.saves import edit_json
 from tests.models import tiny_model, tiny_tokenizer
 from tinyops.answering.grading import Grading
 from tinyops.errors import InputError, TrackingError
-from tinyops.procedures.fit import bank_without_reference
-from tinyops.tracking.gates import Candidacy
-from tinyops.workflows.asking import BankChoice
+from tinyops.procedures.fit.fit_bank import bank_without_reference
+from tinyops.tracking.gates import CandidateVersion
+from tinyops.workflows.banks.prepare import BankOptions
 from tinyops.workflows.gate import gate
 
 COLOURS = ["red", "green", "blue"]
@@ -108,33 +108,35 @@ def test_a_damaged_model_is_refused_and_a_better_one_promoted(cli, registry, tmp
 def test_a_first_version_needs_a_floor(services, registry):
     first = registry.add("better")
     with pytest.raises(InputError, match="no champion"):
-        gate(services, first, BankChoice(BANK), promote=True)
-    gate(services, first, BankChoice(BANK), FLOOR, promote=True)
+        gate(services, first, BankOptions(BANK), promote=True)
+    gate(services, first, BankOptions(BANK), FLOOR, promote=True)
     assert registry.champion == 1
 
 
 def test_neither_another_seed_nor_registering_again_draws_other_items(make_services, registry):
-    first = gate(make_services(seed=5), registry.add("champion"), BankChoice(BANK), FLOOR)
-    second = gate(make_services(seed=6), registry.add("champion"), BankChoice(BANK), FLOOR)
+    first = gate(make_services(seed=5), registry.add("champion"), BankOptions(BANK), FLOOR)
+    second = gate(make_services(seed=6), registry.add("champion"), BankOptions(BANK), FLOOR)
     assert second.verdict == first.verdict
     assert "Earlier attempts: `pass as version 1`" in second.summary
     with pytest.raises(InputError, match="--seed 5"):
-        gate(make_services(seed=6), registry.add("champion"), BankChoice(BANK), FLOOR | {"sampled": True})
+        gate(make_services(seed=6), registry.add("champion"), BankOptions(BANK), FLOOR | {"sampled": True})
 
 
 def test_a_rule_that_failed_is_not_passed_by_luck(services, registry):
     uri = registry.add("better")
-    first = gate(services, uri, BankChoice(BANK), FLOOR)
+    first = gate(services, uri, BankOptions(BANK), FLOOR)
     unlucky = replace(first.verdict, checks=(replace(first.verdict.checks[0], outcome="fail"),))
-    Candidacy(services.store, uri, "champion").record(first.run_id, unlucky, unlucky.to_dict(), "")
-    assert gate(services, uri, BankChoice(BANK), FLOOR | {"batch": 9}).verdict.outcome == "inconclusive"
-    assert gate(services, uri, BankChoice(BANK), FLOOR | {"batch": 1000, "budget": 1000}).verdict.outcome == "pass"
+    CandidateVersion(services.store, uri, "champion").record(first.run_id, unlucky, unlucky.to_dict(), "")
+    assert gate(services, uri, BankOptions(BANK), FLOOR | {"batch": 9}).verdict.outcome == "inconclusive"
+    assert gate(services, uri, BankOptions(BANK), FLOOR | {"batch": 1000, "budget": 1000}).verdict.outcome == "pass"
 
 
 def test_outputs_that_hit_the_token_limit_settle_nothing(services, registry, tiny_bank):
     policy = {"rules": [{"scenario": "sums", "floor": 0}, {"scenario": "colours", "floor": 0}]}
-    gating = gate(services, registry.add("damaged"), BankChoice(tinyops.load_bank(tiny_bank)), policy, promote=True)
-    sums, colours = gating.verdict.checks
+    gate_result = gate(
+        services, registry.add("damaged"), BankOptions(tinyops.load_bank(tiny_bank)), policy, promote=True
+    )
+    sums, colours = gate_result.verdict.checks
     assert (sums.outcome, colours.outcome, registry.champion) == ("inconclusive", "pass", 0)
     assert "token limit" in sums.note
 
@@ -151,9 +153,9 @@ def test_a_champion_whose_prompts_were_truncated_settles_nothing(services, regis
     short = shutil.copytree(weights / "champion", weights / uuid.uuid4().hex)
     edit_json(short / "config.json", max_position_embeddings=8)
     registry.add(short.name, alias="champion")
-    gating = gate(services, registry.add("better"), BankChoice(BANK), promote=True)
-    assert (gating.verdict.outcome, registry.champion) == ("inconclusive", 1)
-    assert "100% of the champion's prompts on colours lost their start" in gating.verdict.checks[0].note
+    gate_result = gate(services, registry.add("better"), BankOptions(BANK), promote=True)
+    assert (gate_result.verdict.outcome, registry.champion) == ("inconclusive", 1)
+    assert "100% of the champion's prompts on colours lost their start" in gate_result.verdict.checks[0].note
 
 
 def test_a_quick_pass_still_notices_a_tenth_of_cut_off_outputs(services, registry, monkeypatch):
@@ -166,20 +168,24 @@ def test_a_quick_pass_still_notices_a_tenth_of_cut_off_outputs(services, registr
         return [replace(one, score=1.0, cut_off=asked.index(one.item_id) >= 90) for one in answers]
 
     monkeypatch.setattr(Grading, "grade", grade)
-    gating = gate(services, registry.add("better"), BankChoice(bank), FLOOR, promote=True)
-    assert (gating.verdict.asked <= 24, gating.verdict.outcome, registry.champion) == (True, "inconclusive", 0)
-    assert "10% of the candidate's outputs" in gating.verdict.checks[0].note
+    gate_result = gate(services, registry.add("better"), BankOptions(bank), FLOOR, promote=True)
+    assert (gate_result.verdict.asked <= 24, gate_result.verdict.outcome, registry.champion) == (
+        True,
+        "inconclusive",
+        0,
+    )
+    assert "10% of the candidate's outputs" in gate_result.verdict.checks[0].note
     asked.clear()
-    gate(services, registry.add("better"), BankChoice(bank), FLOOR | {"budget": 30})
+    gate(services, registry.add("better"), BankOptions(bank), FLOOR | {"budget": 30})
     assert len(asked) == 30
 
 
 def test_an_alias_that_moved_meanwhile_is_left(services, registry):
     registry.add("champion", alias="champion")
-    candidacy = Candidacy(services.store, registry.add("better"), "champion")
+    candidate = CandidateVersion(services.store, registry.add("better"), "champion")
     registry.add("damaged", alias="champion")
     with pytest.raises(TrackingError, match="moved to version 3"):
-        candidacy.promote()
+        candidate.promote()
     assert registry.champion == 3
 
 

@@ -14,12 +14,12 @@ from tests.workflows.test_drift import log_results
 from tinyops.settings import SUBMITTER_VARIABLE, load_settings
 from tinyops.tracking.alerts import read_alerts
 from tinyops.tracking.record import read_answers
-from tinyops.workflows.asking import BankChoice
-from tinyops.workflows.banks import register_bank
-from tinyops.workflows.drift import Monitor
-from tinyops.workflows.lineage import Lineage
+from tinyops.workflows.banks.prepare import BankOptions
+from tinyops.workflows.banks.resolve import register_bank
+from tinyops.workflows.drift.lineage import Lineage
+from tinyops.workflows.drift.monitor import Monitor
 from tinyops.workflows.services import Services
-from tinyops.workflows.watch import Watcher
+from tinyops.workflows.watch.watcher import Watcher
 
 
 @pytest.fixture(autouse=True)
@@ -67,7 +67,7 @@ def test_an_automatic_refit_stays_in_the_banks_folder(make_services, run_id, fol
     services, parent = make_services(settle_seconds=0, refit_items=2 * len(biased) + 1), tinyops.load_bank(folder)
     for step in (1, 2, 3):
         save_tiny(tmp_path / "run" / f"checkpoint-{step}", seed=step)
-    list(Watcher(services, tmp_path / "run", BankChoice(folder), run_id).watch(lambda: True))
+    list(Watcher(services, tmp_path / "run", BankOptions(folder), run_id).watch(lambda: True))
     assert list(store.rglob("answers.parquet"))
     assert holding_text(store) == []
 
@@ -81,7 +81,7 @@ def test_an_automatic_refit_stays_in_the_banks_folder(make_services, run_id, fol
     # A new run on the stale folder is sent to that version, and nothing is fitted again.
     log_results(services, later := services.store.new_run("later"), folder, biased, [1, 2, 3])
     Monitor(services, parent, services.run_log(later)).check()
-    list(Watcher(services, tmp_path / "empty", BankChoice(folder), later).watch(lambda: True))
+    list(Watcher(services, tmp_path / "empty", BankOptions(folder), later).watch(lambda: True))
     (episode,) = read_alerts(services.run_log(later))
     assert (episode.state, f"Use --bank {kept} " in episode.note) == ("open", True)
 

@@ -9,8 +9,8 @@ import yaml
 
 import tinyops
 from tests.models import save_tiny
-from tinyops.workflows.asking import BankChoice
-from tinyops.workflows.prompts import Field
+from tinyops.workflows.banks.prepare import BankOptions
+from tinyops.workflows.compare_prompts import PromptComparison
 
 TEMPLATES = Path(__file__).parents[2] / "conf" / "templates.yaml"
 
@@ -52,7 +52,9 @@ def test_templates_that_tie_have_no_winner_in_the_output_or_in_mlflow(cli, servi
 def test_a_private_bank_logs_no_text_and_cut_off_outputs_are_flagged(services, tiny_bank, tmp_path):
     bank = replace(tinyops.load_bank(tiny_bank), about={"private": True})
     templates = [{"name": "own"}, {"name": "$\\longer$", "scoring": {"max_tokens": 4}}]
-    (found,) = Field(services, BankChoice(bank), templates, ["sums"]).compare([save_tiny(tmp_path / "model")], 10)
+    (found,) = PromptComparison(services, BankOptions(bank), templates, ["sums"]).compare(
+        [save_tiny(tmp_path / "model")], 10
+    )
     assert found.flags == {"own": ("cut_off",), "$\\longer$": ("cut_off",)}
     client = services.store.client
     child = client.search_runs([services.store.experiment_id()], f"tags.`mlflow.parentRunId` = '{found.run_id}'")[0]

@@ -11,14 +11,14 @@ import tinyops
 from tests.banks import ANCHORS, tiny_items
 from tests.models import save_tiny
 from tinyops.bank.combine import combine_banks
+from tinyops.demo.items import PROTOCOLS, starter_items, training_items
 from tinyops.errors import BankError
 from tinyops.procedures.simulate import simulate_references
 from tinyops.readers.identity import text_hash
-from tinyops.workflows.asking import BankChoice
-from tinyops.workflows.banks import BUILT_IN
-from tinyops.workflows.demo.items import PROTOCOLS, starter_items, training_items
-from tinyops.workflows.text import with_text
-from tinyops.workflows.text_cache import TextCache
+from tinyops.workflows.banks.item_text import with_text
+from tinyops.workflows.banks.prepare import BankOptions
+from tinyops.workflows.banks.resolve import BUILT_IN
+from tinyops.workflows.banks.text_cache import TextCache
 
 PUBLIC = {"arc_challenge": 1172, "gsm8k": 1319, "mmlu_pro": 12032}
 
@@ -54,16 +54,16 @@ def bare(tiny_bank):
 
 def test_text_is_matched_by_its_hash_and_another_benchmark_is_refused(services, tiny_bank, bare):
     renamed = tiny_items().sample(frac=1, random_state=0).assign(item_id=list(tiny_items().item_id))
-    assert BankChoice(bare, renamed).open(services).bank.digest == tinyops.load_bank(tiny_bank).digest
+    assert BankOptions(bare, renamed).open(services).bank.digest == tinyops.load_bank(tiny_bank).digest
     with pytest.raises(BankError, match=r"lacks 5 of .* 'c7'"):
-        BankChoice(bare, tiny_items().replace("7\\?", "seven?", regex=True)).open(services)
+        BankOptions(bare, tiny_items().replace("7\\?", "seven?", regex=True)).open(services)
 
 
 def test_a_later_edition_is_asked_as_it_is_and_said_to_differ_once(make_services, bare, tmp_path, caplog):
     services, items = make_services(cache_dir=tmp_path), tiny_items().replace("Which is 7?", "Which is seven?")
     items.loc[items.item_id == "c9", ["item_id", "question"]] = "c99", "Which is new?"
-    first, second = (BankChoice(bare, given).open(services) for given in (items, None))
-    assert BankChoice(bare, items).open(services).bank.digest == first.bank.digest == second.bank.digest
+    first, second = (BankOptions(bare, given).open(services) for given in (items, None))
+    assert BankOptions(bare, items).open(services).bank.digest == first.bank.digest == second.bank.digest
     assert caplog.text.count("The table differs from the bank's: 1 items are revised, 1 added and 1 removed") == 1
     bank = first.bank
     assert sorted(item.fields["question"] for item in bank.items) == sorted(items.question)
@@ -85,13 +85,13 @@ def test_local_copies_are_needed_once(make_services, bare, tmp_path):
     services = make_services(cache_dir=tmp_path)
     bank = replace(bare, protocols={name: one.model_copy(update={"shots": 1}) for name, one in bare.protocols.items()})
     shots = [tiny_items().assign(question=start + tiny_items().question) for start in ("First: ", "Second: ")]
-    first = BankChoice(bank, tiny_items(), fewshot=shots[0]).open(services)
-    assert "Second: " in BankChoice(bank, fewshot=shots[1]).open(services).prompt_for("c0").shots[0][0]
-    BankChoice(bank, tiny_items().replace("Which is 7?", "Seven?"), fewshot=shots[1]).open(services)
-    assert BankChoice(bank).open(services).bank.digest == first.bank.digest
+    first = BankOptions(bank, tiny_items(), fewshot=shots[0]).open(services)
+    assert "Second: " in BankOptions(bank, fewshot=shots[1]).open(services).prompt_for("c0").shots[0][0]
+    BankOptions(bank, tiny_items().replace("Which is 7?", "Seven?"), fewshot=shots[1]).open(services)
+    assert BankOptions(bank).open(services).bank.digest == first.bank.digest
 
     private, elsewhere = replace(bank, about={"private": True}), make_services(cache_dir=tmp_path / "other")
-    BankChoice(private, tiny_items(), fewshot=shots[0]).open(elsewhere)
+    BankOptions(private, tiny_items(), fewshot=shots[0]).open(elsewhere)
     assert not (tmp_path / "other").exists()
 
 
@@ -156,12 +156,12 @@ def test_text_and_shots_come_from_the_data_set_once(
     )
 
     services = make_services(cache_dir=tmp_path / "cache")
-    askable = BankChoice(name).open(services)
-    assert askable.bank.other_protocol == ()
-    assert [item.fields["answer"] for item in askable.bank.items] == [row["answer"] for row in items]
-    assert len(askable.prompt_for(items[0]["item_id"]).shots) == askable.bank.protocols[name].shots
+    prepared = BankOptions(name).open(services)
+    assert prepared.bank.other_protocol == ()
+    assert [item.fields["answer"] for item in prepared.bank.items] == [row["answer"] for row in items]
+    assert len(prepared.prompt_for(items[0]["item_id"]).shots) == prepared.bank.protocols[name].shots
     folder.rename("gone")
-    assert BankChoice(name, shots=1).open(services).bank.other_protocol == (name,)
+    assert BankOptions(name, shots=1).open(services).bank.other_protocol == (name,)
 
 
 def test_a_ready_bank_is_asked_from_a_local_copy(cli, shared, tmp_path):

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from tests.models import save_tiny
-from tinyops.procedures.fit import bank_without_reference
+from tinyops.procedures.fit.fit_bank import bank_without_reference
 from tinyops.protocols.graders import register_grader
 
 WRITING = "prompt: '{{ question }}'\nscoring: {kind: generation, max_tokens: 4, pattern: '(?s).*', %s}"

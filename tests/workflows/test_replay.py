@@ -7,7 +7,7 @@ import pytest
 
 from tests.banks import ANCHORS, PROTOCOLS, fit_tiny_bank
 from tests.models import save_tiny
-from tinyops.workflows.replay import StoredRun, _opening
+from tinyops.workflows.evaluate.replay import StoredRun, _opening
 
 SAMPLING = PROTOCOLS["sums"].model_copy(
     update={"scoring": PROTOCOLS["sums"].scoring.model_copy(update={"temperature": 1})}

@@ -13,15 +13,15 @@ import tinyops
 from tests.banks import ANCHORS, PROTOCOLS, tiny_items, tiny_responses
 from tests.browser import chromium, resize
 from tests.models import save_tiny
-from tinyops.procedures.fit import bank_without_reference
-from tinyops.procedures.policy import Rule
-from tinyops.procedures.verdict import Check, Verdict
+from tinyops.procedures.fit.fit_bank import bank_without_reference
+from tinyops.procedures.gate.policy import Rule
+from tinyops.procedures.gate.verdict import RuleResult, Verdict
 from tinyops.records import Answer, Origin
 from tinyops.results import Estimate, Result
 from tinyops.tracking.alerts import Episode, write_alert
-from tinyops.tracking.gates import Candidacy
-from tinyops.tracking.history import loss_history
+from tinyops.tracking.gates import CandidateVersion
 from tinyops.tracking.record import Record
+from tinyops.tracking.run_facts import loss_history
 
 HOSTILE = """</title></svg></pre>"'><img src=x onerror=alert(1)><script>alert(1)</script>{{ 7*7 }}$\\frac$[red]"""
 SHOTS = "A shot.\n\nAnother shot.\n\n"
@@ -164,9 +164,9 @@ def test_the_gate_tile_is_about_the_best_checkpoint_and_versions_of_two_models_b
     def gate(step, outcome):
         services.store.client.create_registered_model(name := f"model-{step}-{run_id}")
         services.store.client.create_model_version(name, "file:///weights", run_id)
-        candidacy = Candidacy(services.store, f"models:/{name}/1", "champion")
-        verdict = Verdict((Check(Rule(floor=0.5), outcome),), 16, (), (), 0.05, 0)
-        candidacy.record(candidacy.begin(str(step), 0, "").run_id, verdict, verdict.to_dict(), "")
+        candidate = CandidateVersion(services.store, f"models:/{name}/1", "champion")
+        verdict = Verdict((RuleResult(Rule(floor=0.5), outcome),), 16, (), (), 0.05, 0)
+        candidate.record(candidate.begin(str(step), 0, "").run_id, verdict, verdict.to_dict(), "")
 
     for step, mean in ((1, 0.3), (2, 0.6), (3, 0.4)):
         score(step, mean, {"a": 1.0})

@@ -10,7 +10,7 @@ import tinyops
 from tests.banks import fit_tiny_bank, points, steps
 from tests.models import save_tiny
 from tinyops.errors import BankError
-from tinyops.workflows.banks import register_bank
+from tinyops.workflows.banks.resolve import register_bank
 
 
 @pytest.fixture(scope="module")

@@ -14,9 +14,9 @@ from tinyops.checkpoints.files import File
 from tinyops.checkpoints.holding import FOLDER, Holding
 from tinyops.checkpoints.saved import describe_saved
 from tinyops.settings import load_settings
-from tinyops.workflows.asking import BankChoice
-from tinyops.workflows.backlog import Backlog
-from tinyops.workflows.watch import Watcher
+from tinyops.workflows.banks.prepare import BankOptions
+from tinyops.workflows.watch.backlog import Backlog
+from tinyops.workflows.watch.watcher import Watcher
 
 
 @pytest.fixture(autouse=True)
@@ -70,7 +70,7 @@ def test_retention_loses_a_checkpoint_only_past_the_disk_cap(
             shutil.rmtree(tmp_path / "checkpoint-1")
         return look > 1
 
-    list(Watcher(services, tmp_path, BankChoice(tiny_bank), run_id).watch(finishing))
+    list(Watcher(services, tmp_path, BankOptions(tiny_bank), run_id).watch(finishing))
     assert steps(services, run_id) == scored
     assert ("tinyops.missed.1" in services.store.run(run_id).data.tags) == missed
 

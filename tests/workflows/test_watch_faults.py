@@ -17,10 +17,10 @@ from tinyops.errors import LoginError
 from tinyops.settings import load_settings
 from tinyops.tracking.run_log import RunLog
 from tinyops.tracking.training import TrainingStart
-from tinyops.workflows import watch
-from tinyops.workflows.asking import BankChoice
-from tinyops.workflows.backlog import Backlog, Gap
-from tinyops.workflows.watch import Watcher
+from tinyops.workflows.banks.prepare import BankOptions
+from tinyops.workflows.watch import watcher as watch
+from tinyops.workflows.watch.backlog import Backlog, Gap
+from tinyops.workflows.watch.watcher import Watcher
 
 
 @pytest.fixture(autouse=True)
@@ -104,7 +104,7 @@ def test_an_earlier_trainings_checkpoints_go_only_to_a_run_made_for_them(
 
 def test_a_live_watcher_leaves_old_checkpoints_out_before_the_trainer_has_logged(services, run_id, tiny_bank, tmp_path):
     saves.age(*save_tiny(tmp_path / "checkpoint-5").iterdir())
-    (outcome,) = Watcher(services, tmp_path, BankChoice(tiny_bank), run_id).watch(iter([False, True]).__next__)
+    (outcome,) = Watcher(services, tmp_path, BankOptions(tiny_bank), run_id).watch(iter([False, True]).__next__)
     assert (outcome.name, steps(services, run_id)) == ("checkpoint-5", [])
 
 
@@ -113,7 +113,7 @@ def test_with_no_room_to_copy_each_overwritten_step_is_tagged(services, run_id, 
     for step in range(4):
         holding.hand_over(describe_saved(save_tiny(tmp_path / "latest", seed=step), step, "latest"), move=False)
         time.sleep(0.01)
-    outcomes = list(Watcher(services, tmp_path, BankChoice(tiny_bank), run_id, owner).watch(lambda: True))
+    outcomes = list(Watcher(services, tmp_path, BankOptions(tiny_bank), run_id, owner).watch(lambda: True))
     assert scored(services, run_id) == [(3, fingerprint(services, tmp_path / "latest"))]
     tags = services.store.run(run_id).data.tags
     assert all("was overwritten" in tags[f"tinyops.missed.{step}"] for step in range(3))
@@ -133,12 +133,12 @@ def test_what_a_killed_training_left_is_scored_into_its_own_run(once, services, 
 
 
 def test_a_step_that_another_watcher_scored_is_not_missed(make_services, run_id, tiny_bank, tmp_path):
-    slow = Watcher(make_services(settle_seconds=600), tmp_path, BankChoice(tiny_bank), run_id)
+    slow = Watcher(make_services(settle_seconds=600), tmp_path, BankOptions(tiny_bank), run_id)
     save_tiny(tmp_path / "checkpoint-1")
 
     def calls():
         yield False
-        list(Watcher(make_services(), tmp_path, BankChoice(tiny_bank), run_id).watch(lambda: True))
+        list(Watcher(make_services(), tmp_path, BankOptions(tiny_bank), run_id).watch(lambda: True))
         shutil.rmtree(tmp_path / "checkpoint-1")
         yield True
 
@@ -150,7 +150,7 @@ def test_a_state_dir_that_cannot_be_written_loses_no_score(make_services, run_id
     services = make_services(state_dir=tmp_path / "file")
     for step in (1, 2):
         save_tiny(tmp_path / f"checkpoint-{step}", seed=step)
-    list(Watcher(services, tmp_path, BankChoice(tiny_bank), run_id).watch(lambda: True))
+    list(Watcher(services, tmp_path, BankOptions(tiny_bank), run_id).watch(lambda: True))
     assert (steps(services, run_id), (tmp_path / FOLDER).exists()) == ([1, 2], False)
 
 
@@ -162,7 +162,7 @@ def test_an_outage_of_the_artifact_store_only_delays_the_points(services, tiny_b
         run_id = services.store.new_run("outage", experiment=tmp_path.name)
         artifacts.stop()
         save_tiny(tmp_path / "checkpoint-1")
-        for outcome in Watcher(services, tmp_path, BankChoice(tiny_bank), run_id).watch(
+        for outcome in Watcher(services, tmp_path, BankOptions(tiny_bank), run_id).watch(
             until(lambda: len(steps(services, run_id)) == 2)
         ):
             if outcome.step == 1:
@@ -174,7 +174,7 @@ def test_an_outage_of_the_artifact_store_only_delays_the_points(services, tiny_b
 
 
 def test_a_run_that_is_deleted_and_restored_gets_its_score(services, run_id, tiny_bank, tmp_path):
-    watcher = Watcher(services, tmp_path, BankChoice(tiny_bank), run_id)
+    watcher = Watcher(services, tmp_path, BankOptions(tiny_bank), run_id)
     save_tiny(tmp_path / "checkpoint-1")
     services.store.client.delete_run(run_id)
     outcomes = []
@@ -190,7 +190,7 @@ def test_a_refused_login_ends_the_watcher_and_keeps_the_checkpoint(services, run
     def refuse(*_):
         raise LoginError("refused")
 
-    watcher = Watcher(services, tmp_path, BankChoice(tiny_bank), run_id)
+    watcher = Watcher(services, tmp_path, BankOptions(tiny_bank), run_id)
     save_tiny(tmp_path / "checkpoint-1")
     monkeypatch.setattr(RunLog, "claims", refuse)
     with pytest.raises(LoginError):

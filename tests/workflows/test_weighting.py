@@ -12,9 +12,9 @@ from tests.models import save_tiny
 from tests.populations import ANCHORS, ITEMS, answers, fitted, responses
 from tests.replay import Row
 from tinyops.errors import BankError
-from tinyops.procedures.fit import bank_without_reference
-from tinyops.procedures.reweight import reweighted
-from tinyops.workflows.asking import AskableBank
+from tinyops.procedures.fit.fit_bank import bank_without_reference
+from tinyops.procedures.fit.reweight import reweighted
+from tinyops.workflows.banks.prepare import PreparedBank
 
 NOTE = "each subscenario counts equally"
 QUIZ = pd.DataFrame(
@@ -56,7 +56,7 @@ def test_items_count_equally_unless_asked_and_a_run_keeps_its_weighting(cli, ser
 
 def test_a_run_of_the_first_release_goes_on_and_is_regraded_by_subscenario(cli, services, run_id, own):
     bank = bank_without_reference("quiz.jsonl", protocol="choice.yaml", weighting="subscenario")
-    pinned = {key: AskableBank(bank, "items in quiz.jsonl").identity[key] for key in ("ref", "digest", "protocols")}
+    pinned = {key: PreparedBank(bank, "items in quiz.jsonl").identity[key] for key in ("ref", "digest", "protocols")}
     services.store.client.log_param(run_id, "tinyops.bank", json.dumps(pinned))
     assert NOTE in cli("eval", "step-1", *own, "--run-id", run_id).stdout
     (regraded,) = json.loads(cli("regrade", run_id, *own, "--json").stdout)

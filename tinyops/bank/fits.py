@@ -23,7 +23,7 @@ class ReferenceModel(Frozen):
     step: int | None = None
 
 
-class Check(Frozen):
+class ValidationResult(Frozen):
     """How estimates fared on reference models that were held out of the fit. Errors are mean absolute, in [0, 1]."""
 
     held_out: Literal["families", "strongest"]
@@ -38,7 +38,7 @@ class Fit(Frozen):
     method: Method
     anchors: PositiveInt
     weighting: Weighting
-    checks: tuple[Check, ...] = ()
+    checks: tuple[ValidationResult, ...] = ()
     beats_random: bool = True
     """Whether the checks show that it does. If not, a `staged` or `adaptive` bank asks stratified random items."""
     caution: float = CAUTIONS[0]

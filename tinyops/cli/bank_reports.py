@@ -44,7 +44,7 @@ def _verdict(bank: Bank, scenario: str) -> str:
 @command()
 def show(services: Services, bank: Ref) -> Output:
     """Show a bank, and its cross-validated error by number of anchors."""
-    from tinyops.workflows.banks import resolve_bank
+    from tinyops.workflows.banks.resolve import resolve_bank
 
     loaded, ref = resolve_bank(services, bank)
     scenarios, overview, checks = {}, [], []
@@ -78,8 +78,8 @@ def items(
     limit: Annotated[int, Option(min=0, help="How many items to list, the least fit first. --json has all.")] = 30,
 ) -> Output:
     """Show which items are fit to judge a model by."""
-    from tinyops.procedures.item_report import ITEM_FLAGS, item_report
-    from tinyops.workflows.banks import resolve_bank
+    from tinyops.procedures.fit.item_report import ITEM_FLAGS, item_report
+    from tinyops.workflows.banks.resolve import resolve_bank
 
     rows = item_report(resolve_bank(services, bank)[0])
     worst = sorted(rows, key=lambda row: (not row["flags"], row["discrimination"]))[:limit]

@@ -19,7 +19,7 @@ def list_versions(
 ) -> Output:
     """List the built-in banks, and the versions in MLflow."""
     from tinyops.tracking.banks import BankRegistry
-    from tinyops.workflows.banks import BUILT_IN
+    from tinyops.workflows.banks.resolve import BUILT_IN
 
     versions, built_in = BankRegistry(services.store).describe(name), [] if name else list(BUILT_IN)
     columns = "ref", "aliases", "created", "digest", "parent", "models", "method", "anchors", "error"
@@ -35,8 +35,8 @@ def list_versions(
 @command()
 def diff(services: Services, old: str, new: str) -> Output:
     """Show how two banks or versions differ."""
-    from tinyops.workflows.banks import resolve_bank
-    from tinyops.workflows.versions import differences
+    from tinyops.workflows.banks.diff import differences
+    from tinyops.workflows.banks.resolve import resolve_bank
 
     found = differences(resolve_bank(services, old)[0], resolve_bank(services, new)[0])
     rows = [(one.what, _brief(one.old), _brief(one.new)) for one in found]
@@ -46,7 +46,7 @@ def diff(services: Services, old: str, new: str) -> Output:
 @command()
 def promote(services: Services, version: Annotated[str, Argument(help="NAME/VERSION")]) -> Output:
     """Make a version the current one. An earlier one rolls back."""
-    from tinyops.workflows.banks import promote_bank
+    from tinyops.workflows.banks.resolve import promote_bank
 
     name, number = promote_bank(services, version)
     return Output({"name": name, "current": number}, [f"{name}@current is now {name}/{number}. New runs will use it."])
@@ -64,10 +64,12 @@ def rescore(
     chat: options.Chat = False,
 ) -> Output:
     """Estimate a run's history under another version, into separate metrics, with no model."""
-    from tinyops.workflows import versions
-    from tinyops.workflows.asking import BankChoice
+    from tinyops.workflows.banks import diff as versions
+    from tinyops.workflows.banks.prepare import BankOptions
 
-    series, found = versions.rescore(services, run_id, BankChoice(bank, items, None, fewshot, shots, chat), from_series)
+    series, found = versions.rescore(
+        services, run_id, BankOptions(bank, items, None, fewshot, shots, chat), from_series
+    )
     shown = [steps_table(found), *result_notes(found), f"Logged as {series}/<scenario>/gp_irt."]
     return Output({"series": series, "scored": [one.summary() for one in found]}, shown)
 

@@ -9,7 +9,7 @@ from urllib.parse import quote, urlencode
 from typer import Option
 
 from tinyops.cli.command import Output, command
-from tinyops.cli.gate import gating_parts
+from tinyops.cli.gate import gate_parts
 from tinyops.cli.prompts import comparison_parts
 from tinyops.cli.tables import result_notes, steps_table
 
@@ -27,8 +27,8 @@ def demo(
     """Fine-tune a small model, score its checkpoints, gate the last, and compare prompts on it."""
     os.environ.update(HF_HUB_DISABLE_PROGRESS_BARS="1", HF_HUB_VERBOSITY="error", TRANSFORMERS_VERBOSITY="error")
     os.environ.setdefault("GOMP_SPINCOUNT", "3000")  # training shares the cores with Ray
-    from tinyops.workflows.demo.decisions import compare_templates, gate_last_against_first
-    from tinyops.workflows.demo.run import MODEL, train_and_score
+    from tinyops.demo.decisions import compare_templates, gate_last_against_first
+    from tinyops.demo.run import MODEL, train_and_score
     from tinyops.workflows.report import report_run
     from tinyops.workflows.services import Services
 
@@ -36,7 +36,7 @@ def demo(
     own = {"tracking_uri": f"sqlite:///{out.absolute()}/mlflow.db", "ray_address": None, "experiment": "tinyops-demo"}
     with Services(services.settings.model_copy(update=own)) as services:
         evaluations = train_and_score(services, out, model or MODEL, full)
-        gating = gate_last_against_first(services, evaluations[0], evaluations[-1])
+        gate_result = gate_last_against_first(services, evaluations[0], evaluations[-1])
         comparison = compare_templates(services, evaluations[-1])
         store, run_id = services.store, evaluations[0].run_id
         report = report_run(services, run_id, out / "report.html")["path"]
@@ -44,7 +44,7 @@ def demo(
     mlflow = os.path.relpath(Path(sys.executable).with_name("mlflow"))
     viewer = f"MLFLOW_DISABLE_TELEMETRY=true {shlex.join([mlflow, 'ui', '--backend-store-uri', store.uri])}"
     shown = [
-        *gating_parts(gating),
+        *gate_parts(gate_result),
         "",
         *comparison_parts(comparison),
         steps_table(evaluations),
@@ -52,7 +52,7 @@ def demo(
         f"The report is {report}",
         f"To see the curves beside the loss in MLflow, run\n\n    {viewer}\n\nand open {page}",
     ]
-    decisions = {"gate": gating.to_dict(), "prompts": comparison.to_dict()}
+    decisions = {"gate": gate_result.to_dict(), "prompts": comparison.to_dict()}
     scored = [one.summary() for one in evaluations]
     return Output({"run_id": run_id, "tracking_uri": store.uri, "scored": scored} | decisions, shown)
 

@@ -19,7 +19,7 @@ def doctor(
 ) -> Output:
     """Check the store, the cluster, a bank and the checkpoints, and try the engine on its device."""
     from tinyops.progress import task
-    from tinyops.workflows.doctor import examine
+    from tinyops.workflows.doctor.checks import examine
 
     with task("Checking"):
         checks = list(examine(services, bank, folder))

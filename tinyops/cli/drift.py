@@ -21,7 +21,7 @@ def drift(
     run_id: Annotated[list[str] | None, Option(help="A run to check. Default: all that used the bank.")] = None,
 ) -> Output:
     """Check logged evaluations for drift. The exit status is 3 while an alert is open."""
-    from tinyops.workflows.drift import check_runs
+    from tinyops.workflows.drift.monitor import check_runs
 
     ref, checked = check_runs(services, bank, run_id or ())
     rows, notes, runs = [], [], []

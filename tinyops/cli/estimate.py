@@ -20,7 +20,7 @@ def estimate(
     model: Annotated[str | None, Option(help="Which model, where the answers are of several.")] = None,
 ) -> Output:
     """Estimate scores from answers that a model has already given."""
-    from tinyops.workflows.estimate import estimate_with_trials
+    from tinyops.workflows.harness.estimate import estimate_with_trials
 
     result, samples = estimate_with_trials(services, bank, answers, metric, model)
     bayes = {name: f"{points(one.bayes.mean)} ± {points(one.bayes.std)}" for name, one in samples.items()}

@@ -30,11 +30,11 @@ def evaluate(
     """Score checkpoints, and log the scores to MLflow."""
     from tinyops.errors import TinyopsError
     from tinyops.progress import log
-    from tinyops.workflows.asking import BankChoice
-    from tinyops.workflows.evaluate import evaluate_all
-    from tinyops.workflows.scoring import Effort
+    from tinyops.workflows.banks.prepare import BankOptions
+    from tinyops.workflows.evaluate.checkpoints import evaluate_all
+    from tinyops.workflows.evaluate.score import Effort
 
-    choice, done = BankChoice(bank, items, protocol, fewshot, shots, chat, anchors), []
+    choice, done = BankOptions(bank, items, protocol, fewshot, shots, chat, anchors), []
     for outcome in evaluate_all(services, checkpoints, choice, run_id, step, Effort(full, samples, width)):
         if isinstance(outcome, TinyopsError):
             log.error("%s", outcome)

@@ -22,12 +22,12 @@ def export(
     """Write a bank's anchors as lm-eval tasks, whose logs `tinyops estimate` reads."""
     from shlex import quote
 
-    from tinyops.workflows.asking import BankChoice
-    from tinyops.workflows.export import export_anchors
+    from tinyops.workflows.banks.prepare import BankOptions
+    from tinyops.workflows.harness.export import export_anchors
 
-    askable = BankChoice(bank, items, fewshot=fewshot).open(services)
-    written = export_anchors(askable, out)
-    weighting = f" --weighting {askable.weighting}" if askable.weighting else ""
-    last = f"tinyops estimate answers --bank {quote(askable.ref)}{weighting}"
+    prepared = BankOptions(bank, items, fewshot=fewshot).open(services)
+    written = export_anchors(prepared, out)
+    weighting = f" --weighting {prepared.weighting}" if prepared.weighting else ""
+    last = f"tinyops estimate answers --bank {quote(prepared.ref)}{weighting}"
     steps = [f"  {step}" for step in (*written.commands, last)]
     return Output(asdict(written), [f"Wrote {sum(written.tasks.values())} items to {out}. Now run:", *steps])

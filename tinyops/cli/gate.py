@@ -8,7 +8,7 @@ from tinyops.cli.command import Output, command
 from tinyops.cli.tables import table
 
 if TYPE_CHECKING:
-    from tinyops.workflows.gate import Gating
+    from tinyops.workflows.gate import GateResult
     from tinyops.workflows.services import Services
 
 STATUSES = {"pass": 0, "fail": 3, "inconclusive": 4}
@@ -31,24 +31,24 @@ def gate(
 ) -> Output:
     """Test a registered model against the champion. Exits with 0 for pass, 3 for fail and 4 for inconclusive."""
     from tinyops.workflows import gate as workflow
-    from tinyops.workflows.asking import BankChoice
+    from tinyops.workflows.banks.prepare import BankOptions
 
-    choice = BankChoice(bank, items, protocol, fewshot, shots, chat)
-    gating = workflow.gate(services, model, choice, policy, alias=alias, promote=promote)
-    promoted = promote and gating.verdict.outcome == "pass"
-    shown = [gating.summary] if markdown else gating_parts(gating)
+    choice = BankOptions(bank, items, protocol, fewshot, shots, chat)
+    gate_result = workflow.gate(services, model, choice, policy, alias=alias, promote=promote)
+    promoted = promote and gate_result.verdict.outcome == "pass"
+    shown = [gate_result.summary] if markdown else gate_parts(gate_result)
     if promoted:
         shown.append(f"Promoted to {alias}.")
-    return Output(gating.to_dict() | {"promoted": promoted}, shown, STATUSES[gating.verdict.outcome])
+    return Output(gate_result.to_dict() | {"promoted": promoted}, shown, STATUSES[gate_result.verdict.outcome])
 
 
-def gating_parts(gating: Gating) -> list[Any]:
+def gate_parts(gate_result: GateResult) -> list[Any]:
     from tinyops.reports.gate_summary import HEADERS, check_row
 
-    verdict = gating.verdict
+    verdict = gate_result.verdict
     return [
-        table(HEADERS, map(check_row, verdict.checks), gating.title),
+        table(HEADERS, map(check_row, verdict.checks), gate_result.title),
         f"Verdict: {verdict.outcome}, from {verdict.asked} answers ({len(verdict.gained)} items gained, "
-        f"{len(verdict.lost)} lost). Attempt {len(gating.earlier) + 1}, in run {gating.run_id}.",
-        *(f"{name}: {text}." for name, text in gating.remarks.items()),
+        f"{len(verdict.lost)} lost). Attempt {len(gate_result.earlier) + 1}, in run {gate_result.run_id}.",
+        *(f"{name}: {text}." for name, text in gate_result.remarks.items()),
     ]

@@ -9,7 +9,7 @@ from tinyops.cli.tables import points, table
 
 if TYPE_CHECKING:
     from tinyops.protocols.prompts import Prompt
-    from tinyops.workflows.prompts import Comparison
+    from tinyops.workflows.compare_prompts import PromptRanking
     from tinyops.workflows.services import Services
 
 
@@ -28,20 +28,20 @@ def prompts(
     fewshot: options.Fewshot = None,
 ) -> Output:
     """Rank prompt templates on checkpoints, and log the comparison to MLflow."""
-    from tinyops.workflows.asking import BankChoice
-    from tinyops.workflows.prompts import Field
+    from tinyops.workflows.banks.prepare import BankOptions
+    from tinyops.workflows.compare_prompts import PromptComparison
 
     if not checkpoints and not preview:
         raise BadParameter("Give a checkpoint, or --preview.")
-    field = Field(services, BankChoice(bank, items, protocol, fewshot), templates, scenario or ())
+    comparison = PromptComparison(services, BankOptions(bank, items, protocol, fewshot), templates, scenario or ())
     if preview or not checkpoints:
-        shown = [_previewed(name, prompt) for name, own in field.preview().items() for prompt in own]
+        shown = [_previewed(name, prompt) for name, own in comparison.preview().items() for prompt in own]
         return Output(shown, [_preview_text(**one) for one in shown])
-    done = field.compare(checkpoints, per_template, even)
+    done = comparison.compare(checkpoints, per_template, even)
     return Output([one.to_dict() for one in done], [part for one in done for part in comparison_parts(one)])
 
 
-def comparison_parts(comparison: Comparison) -> list[Any]:
+def comparison_parts(comparison: PromptRanking) -> list[Any]:
     from tinyops.results import FLAGS, weighting_notes
 
     rows = [

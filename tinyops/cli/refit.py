@@ -31,12 +31,12 @@ def refit(
 ) -> Output:
     """Fit a bank's next version, and make it the current one if it is better."""
     from tinyops.errors import InputError
-    from tinyops.workflows.asking import BankChoice
-    from tinyops.workflows.refit import refit_by_hand
+    from tinyops.workflows.banks.prepare import BankOptions
+    from tinyops.workflows.drift.refit import refit_by_hand
 
     if responses and run_id:
         raise InputError("Give responses or --run-id, not both. A run's full evaluations are runs:/ID.")
-    choice = BankChoice(bank, items, fewshot=fewshot)
+    choice = BankOptions(bank, items, fewshot=fewshot)
     outcome = refit_by_hand(services, choice, responses or (), run_id or (), name, propose)
     version = outcome.version
     data = {"promoted": outcome.promoted, "version": version and version.number, "message": outcome.message}

@@ -26,10 +26,10 @@ def regrade(
     from_series: Annotated[str, Option(help="The series that holds the outputs.")] = "tinyops",
 ) -> Output:
     """Grade a run's stored outputs again, with no model, and log the scores as separate metrics."""
-    from tinyops.workflows import regrade as workflow
-    from tinyops.workflows.asking import BankChoice
+    from tinyops.workflows.banks.prepare import BankOptions
+    from tinyops.workflows.evaluate import regrade as workflow
 
-    choice = BankChoice(bank, items, protocol, fewshot, shots, chat)
+    choice = BankOptions(bank, items, protocol, fewshot, shots, chat)
     series, done = workflow.regrade(services, run_id, choice, scenario, from_series)
     shown = [part for one in done for part in (f"Step {one.step}, logged under {series}/", evaluation_table(one))]
     return Output([one.summary() | {"series": series} for one in done], shown + result_notes(done))

@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from rich.table import Table
 
     from tinyops.results import Estimate, Result
-    from tinyops.workflows.evaluation import Evaluation
+    from tinyops.workflows.evaluate.publish import Evaluation
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[Any]], title: str | None = None) -> Table:
@@ -46,7 +46,7 @@ def result_notes(results: Sequence[Result]) -> list[str]:
 
 
 def evaluation_table(evaluation: Evaluation) -> Table:
-    from tinyops.workflows.evaluation import with_mean
+    from tinyops.workflows.evaluate.publish import with_mean
 
     def row(name: str, found: Estimate) -> list[Any]:
         measured, samples = evaluation.diagnostics.get(name, {}), evaluation.samples.get(name)
@@ -80,7 +80,7 @@ def evaluation_table(evaluation: Evaluation) -> Table:
 
 def steps_table(evaluations: Sequence[Evaluation]) -> Table:
     """A row for each checkpoint of one run."""
-    from tinyops.workflows.evaluation import with_mean
+    from tinyops.workflows.evaluate.publish import with_mean
 
     def cell(evaluation: Evaluation, name: str) -> str:
         truth = f", true {points(with_mean(evaluation.full)[name].score)}" if evaluation.full else ""

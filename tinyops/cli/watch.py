@@ -33,9 +33,9 @@ def watch(
     from tinyops.checkpoints.listing import Skipped
     from tinyops.errors import CheckpointError, UnreachableError
     from tinyops.progress import log
-    from tinyops.workflows.asking import BankChoice
-    from tinyops.workflows.backlog import Gap
-    from tinyops.workflows.watch import RETRY_SECONDS, Watcher
+    from tinyops.workflows.banks.prepare import BankOptions
+    from tinyops.workflows.watch.backlog import Gap
+    from tinyops.workflows.watch.watcher import RETRY_SECONDS, Watcher
 
     if not is_url(folder) and not Path(folder).expanduser().is_dir():
         if once:
@@ -49,7 +49,7 @@ def watch(
 
     while True:
         try:
-            watcher = Watcher(services, folder, BankChoice(bank, items, protocol, fewshot, shots, chat), run_id, owner)
+            watcher = Watcher(services, folder, BankOptions(bank, items, protocol, fewshot, shots, chat), run_id, owner)
             break
         except UnreachableError as error:  # a user is told at once, as the address may be wrong
             if not owner or finishing.is_set():

@@ -8,8 +8,8 @@ from markupsafe import Markup
 from matplotlib.collections import LineCollection
 
 from tinyops.bank.bank import Bank
-from tinyops.bank.fits import Check
-from tinyops.procedures.item_report import ITEM_FLAGS, item_report
+from tinyops.bank.fits import ValidationResult
+from tinyops.procedures.fit.item_report import ITEM_FLAGS, item_report
 from tinyops.readers.identity import QUESTION_FIELDS
 from tinyops.reports.charts import ACCENT, BAD, BEST, CARD, MUTED, chart, svg
 from tinyops.reports.page import render
@@ -54,7 +54,7 @@ def _evenly_spaced(values: np.ndarray, limit: int) -> np.ndarray:
     return values[np.linspace(0, len(values) - 1, min(limit, len(values))).round().astype(int)]
 
 
-def _error_chart(checks: Sequence[Check]) -> Markup:
+def _error_chart(checks: Sequence[ValidationResult]) -> Markup:
     axes = chart("Items asked", "Error (points)")
     for held_out, error, style, colour in (
         ("families", "random_error", "o--", MUTED),

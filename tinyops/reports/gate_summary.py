@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-from tinyops.procedures.verdict import Check, Verdict
+from tinyops.procedures.gate.verdict import RuleResult, Verdict
 
 HEADERS = ("Scenario", "Rule", "Kind", "Outcome", "Estimate", "Bounds", "Items", "Note")
 _IDS_SHOWN = 20
 
 
-def check_row(check: Check, quote: Callable[[str], str] = str) -> list[str]:
+def check_row(check: RuleResult, quote: Callable[[str], str] = str) -> list[str]:
     """Return one rule's table cells, in the order of `HEADERS`. `quote` escapes those that hold users' text."""
 
     def points(share: float | None) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from matplotlib.figure import Figure
 
-from tinyops.procedures.race import Race
+from tinyops.procedures.prompts.race import Race
 
 
 def template_chart(races: Mapping[str, Race]) -> Figure:

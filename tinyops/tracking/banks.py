@@ -13,7 +13,7 @@ from mlflow.exceptions import MlflowException
 from tinyops.bank.bank import Bank
 from tinyops.bank.storage import read_bank
 from tinyops.errors import BankError, InputError
-from tinyops.tracking.store import Store, all_pages, despite_rivals, status_of
+from tinyops.tracking.store import Store, all_pages, retry_on_conflict, status_of
 
 CURRENT = "current"
 EXPERIMENT = "tinyops-banks"
@@ -73,7 +73,7 @@ class BankRegistry:
             source = f"{self._client.get_run(run_id).info.artifact_uri}/bank"
             facts = {"parent": bank.about.get("parent") or self._current_digest(name)} | _facts(bank)
             tags = {DIGEST_TAG: bank.digest} | {f"tinyops.{fact}": str(value) for fact, value in facts.items()}
-            return int(despite_rivals(lambda: self._client.create_model_version(name, source, run_id, tags)).version)
+            return int(retry_on_conflict(lambda: self._client.create_model_version(name, source, run_id, tags)).version)
 
     def describe(self, name: str | None = None) -> list[dict[str, Any]]:
         """Every version of one bank, or of all, from its tags alone."""
@@ -100,7 +100,7 @@ class BankRegistry:
     def promote(self, name: str, version: int) -> None:
         self.find(name, str(version))
         with self._store.calling(f"move {name}@{CURRENT}"):
-            despite_rivals(lambda: self._client.set_registered_model_alias(name, CURRENT, str(version)))
+            retry_on_conflict(lambda: self._client.set_registered_model_alias(name, CURRENT, str(version)))
 
     def versions(self, name: str) -> list[ModelVersion]:
         with self._store.calling(f"list the versions of {name}"):

@@ -7,7 +7,7 @@ from typing import Any
 from mlflow.entities import Metric
 from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
 
-from tinyops.procedures.race import Race
+from tinyops.procedures.prompts.race import Race
 from tinyops.tracking.store import LONGEST_TAG, Store
 
 PREFIX = "tinyops/prompts"

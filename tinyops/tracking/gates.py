@@ -11,7 +11,7 @@ from mlflow.entities import RunTag, ViewType
 from mlflow.exceptions import MlflowException
 
 from tinyops.errors import InputError, TrackingError
-from tinyops.procedures.verdict import Verdict
+from tinyops.procedures.gate.verdict import Verdict
 from tinyops.tracking.store import LONGEST_TAG, Store
 from tinyops.tracking.version_tags import set_version_tags, version_tag
 
@@ -33,7 +33,7 @@ class Attempt:
     """The claims of the rules that failed."""
 
 
-class Candidacy:
+class CandidateVersion:
     """A model version's bid for an alias."""
 
     def __init__(self, store: Store, uri: str, alias: str) -> None:

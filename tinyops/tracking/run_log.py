@@ -26,7 +26,7 @@ from tinyops.progress import log
 from tinyops.records import Answer
 from tinyops.tracking.journal import Journal
 from tinyops.tracking.record import ANSWERS, RECORD, Record, extractors_of, read_answers, read_record
-from tinyops.tracking.store import LONGEST_TAG, Store, despite_rivals
+from tinyops.tracking.store import LONGEST_TAG, Store, retry_on_conflict
 
 _METRICS_PER_CALL = 900
 
@@ -161,9 +161,9 @@ class RunLog:
                     client.delete_tag(self.run_id, gap)
             changed = {f"{series}.{name}": text[:LONGEST_TAG] for name, text in tags.items()}.items() - present.items()
             log_batch = partial(client.log_batch, self.run_id, synchronous=True)
-            despite_rivals(partial(log_batch, tags=[RunTag(*tag) for tag in changed]))
+            retry_on_conflict(partial(log_batch, tags=[RunTag(*tag) for tag in changed]))
             for start in range(0, len(points), _METRICS_PER_CALL):
-                despite_rivals(partial(log_batch, points[start : start + _METRICS_PER_CALL]))
+                retry_on_conflict(partial(log_batch, points[start : start + _METRICS_PER_CALL]))
 
     def _estimator_tags(self, record: Record, present: Mapping[str, str]) -> dict[str, str]:
         """Return the version of the record's estimator, and a mark on its step if the series had an earlier one."""

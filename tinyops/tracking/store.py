@@ -184,14 +184,14 @@ def all_pages(search: Callable[..., Any], *arguments: Any, **options: Any) -> It
             return
 
 
-def despite_rivals[Value](write: Callable[[], Value], attempts: int = 5) -> Value:
+def retry_on_conflict[Value](write: Callable[[], Value], attempts: int = 5) -> Value:
     """Two processes that add the same row at once collide in MLflow's database, and the loser must write again."""
     try:
         return write()
     except MlflowException as error:
         if attempts == 1 or not any(sign in str(error) for sign in _SIGNS_OF_A_RIVAL):
             raise
-    return despite_rivals(write, attempts - 1)
+    return retry_on_conflict(write, attempts - 1)
 
 
 def status_of(error: Exception) -> int:

@@ -9,14 +9,14 @@ from typing import Any
 from tinyops.bank.bank import Bank
 from tinyops.bank.storage import read_bank
 from tinyops.errors import BankError, InputError
-from tinyops.procedures.fit import fit_bank
+from tinyops.procedures.fit.fit_bank import fit_bank
 from tinyops.progress import log, task
 from tinyops.readers.tables import Source
-from tinyops.workflows.asking import BankChoice, through_chat
-from tinyops.workflows.banks import register_bank
-from tinyops.workflows.harness import warn_of_other_protocols
+from tinyops.workflows.banks.full_results import SCHEMES, full_responses
+from tinyops.workflows.banks.prepare import BankOptions, through_chat
+from tinyops.workflows.banks.resolve import register_bank
+from tinyops.workflows.harness.logs import warn_of_other_protocols
 from tinyops.workflows.services import Services
-from tinyops.workflows.stored import SCHEMES, full_responses
 
 
 def fit_and_keep(
@@ -41,8 +41,8 @@ def fit_and_keep(
         asking = {key: options.get(key) for key in ("items", "protocol", "fewshot", "shots")}
         if asking["items"] is None:
             raise InputError("Give the --items and --protocol that the checkpoints were evaluated with.")
-        askable = BankChoice(**asking, chat=chat).open(services)
-        sources.append(full_responses(services, stored, askable))
+        prepared = BankOptions(**asking, chat=chat).open(services)
+        sources.append(full_responses(services, stored, prepared))
     with task("Fitting"):
         bank = fit_bank(sources, **options)
     if chat:

@@ -1,4 +1,4 @@
-"""Gating a registered model: compare it with the champion, record the verdict, and promote it if it passed."""
+"""GateResult a registered model: compare it with the champion, record the verdict, and promote it if it passed."""
 
 import random
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,28 +11,28 @@ from typing import Any
 import xxhash
 
 from tinyops.bank.bank import Bank
-from tinyops.cluster.loaded import LoadedCheckpoint
+from tinyops.cluster.model import LoadedCheckpoint
 from tinyops.errors import InputError
-from tinyops.procedures.decide import decide, sampled_items
-from tinyops.procedures.policy import EACH, MEAN, Policy, PolicyRef, load_policy
-from tinyops.procedures.sampling import fresh_trials
-from tinyops.procedures.verdict import Check, Verdict
+from tinyops.procedures.gate.decide import decide, sampled_items
+from tinyops.procedures.gate.policy import EACH, MEAN, Policy, PolicyRef, load_policy
+from tinyops.procedures.gate.verdict import RuleResult, Verdict
+from tinyops.procedures.measure.sampling import fresh_trials
 from tinyops.progress import log, task
 from tinyops.records import Answer, Origin
 from tinyops.reports.gate_summary import gate_summary
-from tinyops.tracking.evidence import store_answers
-from tinyops.tracking.gates import Attempt, Candidacy
-from tinyops.workflows.asking import BankChoice
+from tinyops.tracking.answers import store_answers
+from tinyops.tracking.gates import Attempt, CandidateVersion
+from tinyops.workflows.banks.prepare import BankOptions
+from tinyops.workflows.evaluate.summarise import FLAG_LIMITS, Diagnostics, diagnose, raised_flags
 from tinyops.workflows.services import Services
 from tinyops.workflows.sources import find_source
-from tinyops.workflows.summary import FLAG_LIMITS, Diagnostics, diagnose, raised_flags
 
 _FLAG_CAUSES = {"cut_off": "outputs on {} hit the token limit", "truncated": "prompts on {} lost their start"}
 _FLAG_REMEDIES = {"cut_off": "raise max_tokens", "truncated": "use fewer shots"}
 
 
 @dataclass(frozen=True)
-class Gating:
+class GateResult:
     verdict: Verdict
     origins: Mapping[str, Origin]
     """Of the `candidate`, and of the `champion` if there is one."""
@@ -89,28 +89,28 @@ class Gating:
 def gate(
     services: Services,
     model: str,
-    choice: BankChoice,
+    choice: BankOptions,
     policy: PolicyRef | None = None,
     *,
     alias: str = "champion",
     promote: bool = False,
-) -> Gating:
+) -> GateResult:
     """`model` is `models:/NAME/VERSION`. With `promote`, a pass moves `alias` to it."""
-    policy, askable = load_policy(policy or Policy()), choice.open(services)
-    bank, candidacy = askable.bank, Candidacy(services.store, model, alias)
-    policy.rules_for(bank.scenarios, has_champion=candidacy.champion is not None)
-    versions = {"candidate": candidacy.version, "champion": candidacy.champion}
-    uris = {role: candidacy.uri(version) for role, version in versions.items() if version}
+    policy, prepared = load_policy(policy or Policy()), choice.open(services)
+    bank, candidate = prepared.bank, CandidateVersion(services.store, model, alias)
+    policy.rules_for(bank.scenarios, has_champion=candidate.champion is not None)
+    versions = {"candidate": candidate.version, "champion": candidate.champion}
+    uris = {role: candidate.uri(version) for role, version in versions.items() if version}
     answers: dict[str, dict[tuple[str, int], Answer]] = {role: {} for role in uris}
 
     with _loaded(services, uris) as models, task("Answers") as advance:
         origins = {role: checkpoint.origin for role, checkpoint in models.items()}
         fingerprint, *opponent = (origin.fingerprint for origin in origins.values())
-        earlier = candidacy.attempts(fingerprint)
+        earlier = candidate.attempts(fingerprint)
         seed = _kept_seed(services.settings.seed, earlier, samples=bool(sampled_items(bank, policy).any()))
-        attempt = candidacy.begin(fingerprint, seed, " ".join([*opponent, bank.digest]), origins["candidate"].step)
+        attempt = candidate.begin(fingerprint, seed, " ".join([*opponent, bank.digest]), origins["candidate"].step)
         asks = {
-            role: fresh_trials(partial(checkpoint.asker, askable.prompt_for, answers[role], advance=advance))
+            role: fresh_trials(partial(checkpoint.asker, prepared.prompt_for, answers[role], advance=advance))
             for role, checkpoint in models.items()
         }
         # Other weights get other items, so that no candidate can be tuned to the gate's.
@@ -122,15 +122,15 @@ def gate(
     diagnostics = {role: diagnose(given.values()) for role, given in answers.items()}
     rivals = [one for one in earlier if one.contest == attempt.contest]
     verdict = verdict.doubting(lambda check: _flagged(check, diagnostics, policy) or _failed_before(check, rivals))
-    gating = Gating(
-        verdict, origins, askable.identity, policy, attempt.run_id, earlier, diagnostics, bank.weighted_by_subscenario
+    gate_result = GateResult(
+        verdict, origins, prepared.identity, policy, attempt.run_id, earlier, diagnostics, bank.weighted_by_subscenario
     )
-    candidacy.record(attempt.run_id, verdict, gating.to_dict(), gating.summary)
+    candidate.record(attempt.run_id, verdict, gate_result.to_dict(), gate_result.summary)
     for role, given in answers.items():
         store_answers(services.store, attempt.run_id, role, given.values(), bank.private)
     if promote and verdict.outcome == "pass":
-        candidacy.promote()
-    return gating
+        candidate.promote()
+    return gate_result
 
 
 @contextmanager
@@ -179,7 +179,7 @@ def _flags(diagnostics: Mapping[str, Diagnostics]) -> Iterator[tuple[str, str, s
                 yield role, scenario, flag, f"{shares[flag]:.0%} of the {role}'s {_FLAG_CAUSES[flag].format(scenario)}"
 
 
-def _flagged(check: Check, diagnostics: Mapping[str, Diagnostics], policy: Policy) -> str:
+def _flagged(check: RuleResult, diagnostics: Mapping[str, Diagnostics], policy: Policy) -> str:
     return "; ".join(
         f"{cause}: {_FLAG_REMEDIES[flag]}, or put {flag} in the policy's accepted_flags"
         for role, scenario, flag, cause in _flags(diagnostics)
@@ -188,7 +188,7 @@ def _flagged(check: Check, diagnostics: Mapping[str, Diagnostics], policy: Polic
     )
 
 
-def _failed_before(check: Check, attempts: Sequence[Attempt]) -> str:
+def _failed_before(check: RuleResult, attempts: Sequence[Attempt]) -> str:
     """Another batch size or rule draws other items, and that must be no second chance. The exact score may overrule."""
     runs = [one.run_id for one in attempts if check.rule.claim in one.failed]
     return f"it failed in run {runs[0]}" if runs and check.outcome == "pass" and not check.exact else ""

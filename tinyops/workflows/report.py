@@ -11,7 +11,7 @@ from tinyops.reports.bank_page import bank_page
 from tinyops.reports.run_page import run_page
 from tinyops.reports.standings import Scored, Standings
 from tinyops.results import Result
-from tinyops.workflows.banks import BankRef, resolve_bank
+from tinyops.workflows.banks.resolve import BankLike, resolve_bank
 from tinyops.workflows.services import Services
 
 if TYPE_CHECKING:
@@ -22,27 +22,27 @@ _DOWNLOADS_AT_ONCE = 8
 
 def report_run(services: Services, run_id: str, out: Path | None = None) -> dict[str, Any]:
     """Write the page, log it to the run, and return where it is and what it found."""
-    from tinyops.tracking import history
+    from tinyops.tracking import run_facts
     from tinyops.tracking.alerts import last_checked, read_alerts
 
     _check_name(out)
     run, run_log = services.store.run(run_id), services.run_log(run_id)
-    series, gaps = run_log.series, history.gaps(run, run_log.series)
+    series, gaps = run_log.series, run_facts.gaps(run, run_log.series)
     if not (checkpoints := _scored(run_log)):
         remedy = f"Score a checkpoint with `tinyops eval --run-id {run_id}`."
-        if others := history.scored_series(run):
+        if others := run_facts.scored_series(run):
             remedy = f"Give --series one of: {', '.join(others)}."
         elif gaps:
             remedy = "Step {} is marked {}: {}".format(*gaps[-1])
         raise InputError(f"The run {run_id} has no scores under {series}/. {remedy}")
     standings = Standings(checkpoints)
     facts = {"name": run.info.run_name or run_id, "run_id": run_id, "series": series, "bank": run_log.pinned_bank()}
-    verdicts = history.gate_verdicts(services.store, run, {one.origin.fingerprint: one.step for one in checkpoints})
+    verdicts = run_facts.gate_verdicts(services.store, run, {one.origin.fingerprint: one.step for one in checkpoints})
     facts |= {"alerts": read_alerts(run_log), "drift_checked": last_checked(run_log), "verdicts": verdicts}
-    page = run_page(standings, history.loss_history(services.store, run), gaps, facts)
+    page = run_page(standings, run_facts.loss_history(services.store, run), gaps, facts)
     written = _write(out or Path(f"report-{run_id[:8]}.html"), page)
     try:
-        artifact = history.log_report(run_log, page)
+        artifact = run_facts.log_report(run_log, page)
     except (TrackingError, UnreachableError) as error:  # such as a login that may only read
         log.warning("The page is not logged to the run. %s", error)
         artifact = None
@@ -51,7 +51,7 @@ def report_run(services: Services, run_id: str, out: Path | None = None) -> dict
     return {"path": written, "run_id": run_id, "artifact": artifact, "best": best, "tied": standings.tied}
 
 
-def report_bank(services: Services, ref: BankRef, out: Path | None = None) -> dict[str, Any]:
+def report_bank(services: Services, ref: BankLike, out: Path | None = None) -> dict[str, Any]:
     _check_name(out)
     bank, fixed_ref = resolve_bank(services, ref)
     return {"path": _write(out or Path(f"bank-{bank.digest[:8]}.html"), bank_page(bank, fixed_ref)), "bank": fixed_ref}

@@ -1,0 +1,43 @@
+"""Sharing a pool between scoring and one long task, which gives way to it."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+
+class WorkerSharing:
+    def __init__(self, capacity: Callable[[], int]) -> None:
+        self._capacity = capacity
+        self._changed = threading.Condition()
+        self._lent = False
+        self.scorers = 0
+        """Those that wait included."""
+
+    @property
+    def wanted(self) -> bool:
+        """Whether scoring needs every worker, so that the long task should give its own back."""
+        return self.scorers >= self._capacity()
+
+    @contextmanager
+    def scoring(self) -> Iterator[None]:
+        try:
+            with self._changed:
+                self.scorers += 1
+                self._changed.wait_for(lambda: not (self._lent and self.wanted))
+            yield
+        finally:
+            with self._changed:
+                self.scorers -= 1
+                self._changed.notify_all()
+
+    @contextmanager
+    def spare(self) -> Iterator[None]:
+        with self._changed:
+            self._changed.wait_for(lambda: not self.wanted)
+            self._lent = True
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._lent = False
+                self._changed.notify_all()

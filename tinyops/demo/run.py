@@ -1,0 +1,63 @@
+"""The demo: fine-tune a small real model, and score its checkpoints as any training run's would be."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from tinyops.checkpoints.locate import open_checkpoint
+from tinyops.demo.items import PROTOCOLS, training_items
+from tinyops.errors import TinyopsError
+from tinyops.progress import log, task
+from tinyops.workflows.banks.prepare import BankOptions
+from tinyops.workflows.evaluate.checkpoints import evaluate_all
+from tinyops.workflows.evaluate.publish import Evaluation
+from tinyops.workflows.evaluate.score import Effort
+from tinyops.workflows.services import Services
+
+MODEL = "HuggingFaceTB/SmolLM2-135M"
+BANK = "starter"
+SAVED_STEPS = (0, 5, 10, 15, 20)
+LEARNING_RATE = 1e-4
+
+
+def train_and_score(services: Services, folder: Path, model: str, full: bool) -> list[Evaluation]:
+    log.info("Starting MLflow and Ray.")
+    store = services.store
+    with store.calling("create the run"):
+        run_id = store.client.create_run(store.experiment_id(), run_name="fine-tuning").info.run_id
+    status = "FAILED"
+    try:
+        services.pool.warm_up()
+        checkpoints = _train(services, run_id, model, folder / "checkpoints")
+        log.info("Scoring %d checkpoints on the %s bank.", len(checkpoints), BANK)
+        evaluations = []
+        for outcome in evaluate_all(services, checkpoints, BankOptions(BANK), run_id, effort=Effort(full=full)):
+            if isinstance(outcome, TinyopsError):
+                raise outcome
+            log.info("Step %d: mean score %.1f", outcome.step, 100 * outcome.mean.score)
+            evaluations.append(outcome)
+        status = "FINISHED"
+    finally:
+        store.client.set_terminated(run_id, status)
+    return evaluations
+
+
+def _train(services: Services, run_id: str, model: str, folder: Path) -> Sequence[Path]:
+    log.info("Loading %s.", model)
+    with task("Loading"):
+        from tinyops.demo.training import FineTuning
+
+        tuning = FineTuning(
+            open_checkpoint(model, services.settings).folder, training_items(PROTOCOLS, 0), LEARNING_RATE
+        )
+    checkpoints = {step: folder / f"checkpoint-{step}" for step in SAVED_STEPS}
+    tuning.save(checkpoints[0])
+    with task("Fine-tuning", SAVED_STEPS[-1]) as advance:
+        for step in range(1, SAVED_STEPS[-1] + 1):
+            loss = tuning.step()
+            with services.store.calling("log the loss"):
+                services.store.client.log_metric(run_id, "loss", loss, step=step)
+            if step in checkpoints:
+                tuning.save(checkpoints[step])
+                log.info("Saved step %d, loss %.2f", step, loss)
+            advance(1)
+    return list(checkpoints.values())

@@ -1,0 +1,1 @@
+"""Drift is detected in a sequence of results, and mended by a refit."""

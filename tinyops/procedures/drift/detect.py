@@ -1,0 +1,134 @@
+"""Whether a bank has stopped fitting the models that it measures."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+from statistics import fmean
+from typing import Literal
+
+from tinyops.bank.bank import Bank
+from tinyops.errors import InputError
+from tinyops.procedures.drift.signals import LEAST_TOLERANCE, Signals, is_leak, read_signals
+from tinyops.results import Result
+from tinyops.stats.drift_signals import Reading, Track, pooled, track
+
+Cause = Literal["bias", "leak", "misfit", "saturation"]
+CALM_SPREAD = 0.45
+"""The standard deviation of a calm run's error, as a share of half its estimates' interval."""
+MISFIT_TOLERANCE, MISFIT_SPREAD = 1.0, 0.3
+ODDS_LIMIT = 2.5
+"""For a bank of one scenario. It is set for false alarms in at most 5% of calm runs of 30 evaluations."""
+SUSPECT_ODDS = 0.1
+SATURATED, SATURATED_RESULTS = 0.95, 3
+
+
+@dataclass(frozen=True)
+class Alert:
+    scenario: str
+    cause: Cause
+    size: float
+    """For `bias` the estimates' error, for `leak` the anchors' excess, for `saturation` their mean, and for `misfit`
+    how much of the items' order of difficulty is lost: 1 is all, and 2 the reverse order."""
+    since: int
+    """The position of the first result that shows it."""
+
+    def __str__(self) -> str:
+        points = f"{100 * abs(self.size):.1f}"
+        finding = {
+            "bias": f"estimates are {points} points too {'high' if self.size > 0 else 'low'}",
+            "leak": f"anchors score {points} points above items of like difficulty, as if they were trained on",
+            "misfit": f"easy items are failed and hard ones solved, by {self.size:.2f} (1 is no order, 2 the reverse)",
+            "saturation": f"the anchors' mean is {points}, so they no longer tell models apart",
+        }
+        return f"Drift in {self.scenario} ({self.cause}): {finding[self.cause]}."
+
+
+@dataclass(frozen=True)
+class ScenarioDrift:
+    """Of one scenario."""
+
+    tolerance: float
+    audited: int
+    """How many results have audit items. Without them, neither a bias nor a leak can be seen."""
+    error: float | None
+    """The estimates' mean error in those results."""
+    suspect: bool
+    """Whether an alert is up, or may soon be."""
+    alert: Alert | None
+
+
+@dataclass(frozen=True)
+class Drift:
+    scenarios: Mapping[str, ScenarioDrift]
+
+    @property
+    def alerts(self) -> tuple[Alert, ...]:
+        return tuple(standing.alert for standing in self.scenarios.values() if standing.alert)
+
+    @property
+    def alert(self) -> bool:
+        return bool(self.alerts)
+
+
+def check_drift(bank: Bank, results: Iterable[Result], tolerance: float | None = None) -> Drift:
+    """What the results, oldest first, say of the bank now. Measure each with audit items and a seed of its own.
+
+    `tolerance` is the error to put up with: by default 0.05, or half the estimates' interval where that is more.
+    """
+    listed = list(results)
+    if not all(isinstance(one, Result) for one in listed):
+        raise InputError("check_drift takes a list of the results that `measure` returned, oldest first.")
+    signals = [read_signals(bank, result, listed[:place]) for place, result in enumerate(listed)]
+    return judge_signals(bank, signals, tolerance)
+
+
+def judge_signals(bank: Bank, signals: Sequence[Mapping[str, Signals]], tolerance: float | None = None) -> Drift:
+    if tolerance is not None and not 0.01 <= tolerance <= 0.3:
+        raise InputError(f"The tolerance is {tolerance}. Give a share of the scale from 0.01 to 0.3, such as 0.05.")
+    return Drift(
+        {
+            scenario: _standing(bank, scenario, [one.get(scenario, Signals()) for one in signals], tolerance)
+            for scenario in bank.scenarios
+        }
+    )
+
+
+def _standing(bank: Bank, scenario: str, signals: Sequence[Signals], tolerance: float | None) -> ScenarioDrift:
+    half_width = fmean([one.half_width for one in signals if one.half_width] or [0])
+    tolerance = tolerance or max(LEAST_TOLERANCE, half_width)
+    errors, misfits = (
+        {place: reading for place, one in enumerate(signals) if (reading := getattr(one, name))}
+        for name in ("error", "misfit")
+    )
+    limit = ODDS_LIMIT * len(bank.scenarios)
+    biased = track(list(errors.values()), tolerance, CALM_SPREAD * half_width, limit, two_sided=True)
+    unfit = track(list(misfits.values()), MISFIT_TOLERANCE, MISFIT_SPREAD, 10 * limit, two_sided=False)
+    alert = (
+        _saturation(bank, scenario, signals)
+        or _raised(scenario, "misfit", unfit, misfits)
+        or _raised(scenario, "bias", biased, errors)
+    )
+    # A leak sets off the other signals too, and needs another remedy.
+    if alert and (excesses := [one.anchor_excess for one in signals[alert.since :] if one.anchor_excess]):
+        excess = pooled(excesses)
+        alert = Alert(scenario, "leak", excess.value, alert.since) if is_leak(excess) else alert
+    error = pooled(list(errors.values())).value if errors else None
+    return ScenarioDrift(
+        tolerance, len(errors), error, bool(alert) or max(biased.odds, unfit.odds) > SUSPECT_ODDS, alert
+    )
+
+
+def _raised(scenario: str, cause: Cause, found: Track, readings: Mapping[int, Reading]) -> Alert | None:
+    if not found.raised:
+        return None
+    places = list(readings)[found.onset :]
+    return Alert(scenario, cause, pooled([readings[place] for place in places]).value, places[0])
+
+
+def _saturation(bank: Bank, scenario: str, signals: Sequence[Signals]) -> Alert | None:
+    """A scenario that the reference models have saturated already is no news."""
+    ceiling = max(SATURATED, max(bank.reference_scores(scenario).values(), default=1) + LEAST_TOLERANCE)
+    means = list(takewhile(lambda mean: mean >= ceiling, (one.anchor_mean or 0 for one in reversed(signals))))
+    if len(means) < SATURATED_RESULTS:
+        return None
+    return Alert(scenario, "saturation", fmean(means), len(signals) - len(means))

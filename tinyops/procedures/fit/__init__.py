@@ -1,0 +1,1 @@
+"""A fit turns reference models' responses into a cross-validated bank."""

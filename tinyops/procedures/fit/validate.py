@@ -1,0 +1,140 @@
+"""Cross-validation: measuring reference models that a fit has not seen, to set a bank's caution and its intervals."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from tinyops.bank.bank import Bank
+from tinyops.bank.fits import Fit, ValidationResult
+from tinyops.procedures.fit.assemble import Calibration, with_anchors, with_parameters
+from tinyops.procedures.measure.estimators import estimate_scenarios
+from tinyops.procedures.measure.rounds import rounds
+from tinyops.stats.belief import believe
+from tinyops.stats.constants import CAUTIONS, CLEARLY, PRIOR_TRIALS, REACH_PER_MEAN, REACH_QUANTILE, STAGED_REACH
+from tinyops.stats.survey import random_error
+
+FOLDS = 4
+BUDGETS = (0.25, 0.5, 2)
+"""The other numbers of anchors that are checked, as multiples of the bank's."""
+MOST_TESTED = {"families": 24, "strongest": 20, "other budgets": 10}
+"""Of each fold."""
+FEWEST_TRUSTED = 15
+"""Fewer reference models than this cannot show that a bank beats random items."""
+
+
+@dataclass(frozen=True)
+class Fold:
+    held_out: Literal["families", "strongest"]
+    held: np.ndarray  # (models,) mask
+
+
+@dataclass(frozen=True)
+class _Trial:
+    held_out: Literal["families", "strongest"]
+    bank: Bank
+    row: np.ndarray  # (items,) all of the model's scores
+    given: np.ndarray  # (items,) those that it was asked for
+
+    def truth(self, scenario: str) -> float | None:
+        """None where too much is missing to know it."""
+        part = self.bank.columns[scenario]
+        seen = part[~np.isnan(self.row[part])]
+        if len(seen) < 0.8 * len(part) or scenario not in self.bank.staged or np.isnan(self.given[part]).all():
+            return None
+        return float(np.average(self.row[seen], weights=self.bank.weights[seen]))
+
+
+def make_folds(families: np.ndarray, scores: np.ndarray, rng: np.random.Generator) -> list[Fold]:
+    """Whole families, dealt into folds of about one size, and last the strongest fifth of the models."""
+    sizes, fold_of = np.bincount(families), np.zeros(families.max() + 1, int)
+    loads = np.zeros(FOLDS)
+    for family in sorted(rng.permutation(len(sizes)), key=lambda family: -sizes[family]):
+        fold_of[family] = loads.argmin()
+        loads[loads.argmin()] += sizes[family]
+    folds = [Fold("families", fold_of[families] == number) for number in range(FOLDS)]
+    strength = np.nanmean(scores - np.nanmean(scores, axis=0), axis=1)
+    folds.append(Fold("strongest", strength.argsort(kind="stable").argsort() >= 0.8 * len(scores)))
+    return [fold for fold in folds if fold.held.any() and np.sum(~fold.held) > 1]
+
+
+def validated(bank: Bank, scores: np.ndarray, folds: Sequence[Fold], calibration: Calibration | None) -> dict[str, Fit]:
+    """The bank's fits with what the folds show. `calibration` must not have seen the held-out models."""
+    trials = [trial for fold in folds for trial in _trials(bank, scores, fold, calibration)]
+    own = [trial for trial in trials if trial.bank.anchors == bank.anchors]
+    tuning = {scenario: _tuning(scenario, own) for scenario in bank.columns}
+    tuned = {
+        one: replace(one, fits={name: fit.model_copy(update=tuning[name]) for name, fit in one.fits.items()})
+        for one in {trial.bank for trial in trials}
+    }
+    outcomes: dict[str, dict[tuple[Any, int], list[tuple[float, float, bool]]]] = {name: {} for name in bank.columns}
+    for trial in trials:
+        for scenario, found in estimate_scenarios(tuned[trial.bank], trial.given).items():
+            if (truth := trial.truth(scenario)) is not None:
+                part, count = bank.columns[scenario], trial.bank.anchors
+                baseline = random_error(np.nan_to_num(trial.row[part], nan=truth), bank.weights[part], count)
+                outcome = abs(found.score - truth), float(baseline), found.low - 1e-6 <= truth <= found.high + 1e-6
+                outcomes[scenario].setdefault((trial.held_out, count), []).append(outcome)
+
+    fits = {}
+    for scenario, by_check in outcomes.items():
+        checks = tuple(_check(*key, by_check[key]) for key in sorted(by_check))
+        beats = _beats_random(by_check.get(("families", bank.anchors), []), len(bank.reference_scores(scenario)))
+        fits[scenario] = bank.fits[scenario].model_copy(
+            update=tuning[scenario] | {"checks": checks, "beats_random": beats}
+        )
+    return fits
+
+
+def _trials(bank: Bank, scores: np.ndarray, fold: Fold, calibration: Calibration | None) -> Iterator[_Trial]:
+    known = scores[~fold.held]
+    fitted = with_parameters(bank, known, calibration)
+    held = np.random.default_rng(bank.seed).permutation(np.flatnonzero(fold.held))
+    held = held[np.argsort(np.isnan(scores[held]).mean(axis=1).round(1), kind="stable")]
+    largest = max(map(len, bank.columns.values()))
+    others = {round(share * bank.anchors) for share in BUDGETS if 1 <= share * bank.anchors < largest}
+    counts = dict.fromkeys(sorted(others) if fold.held_out == "families" else (), MOST_TESTED["other budgets"])
+    counts[bank.anchors] = MOST_TESTED[fold.held_out]
+    for count, most in counts.items():
+        budgeted = with_anchors(fitted, count, known, calibration)
+        # The one-round methods have one fold to test in, since each costs an IRT fit.
+        for row in scores[held[: most * (FOLDS if calibration else 1)]].astype(float):
+            given = np.full(len(row), np.nan)
+            for columns, _ in rounds(budgeted, given):
+                given[columns] = row[columns]
+            yield _Trial(fold.held_out, budgeted, row, given)
+
+
+def _tuning(scenario: str, trials: Sequence[_Trial]) -> dict[str, float]:
+    """The caution with clearly the least error, and the reach that would have covered 95% of the errors."""
+    judged = [(trial, truth) for trial in trials if (truth := trial.truth(scenario)) is not None]
+    beliefs = [believe(one.bank.staged[scenario], one.given[one.bank.columns[scenario]]) for one, _ in judged]
+    if len(beliefs) < 2 or min(belief.spread for belief in beliefs) == 0:
+        return {}
+    scores, spreads = np.array([[belief.under(caution) for caution in CAUTIONS] for belief in beliefs]).T
+    errors = np.abs(scores - [truth for _, truth in judged])
+    best = int(np.argmin([_upper_bound(row - errors[0]) for row in errors]))
+    # A quantile of so few errors is noisy, so it is averaged with what their mean implies under a heavy-tailed law.
+    standardised = errors[best] / spreads[best]
+    reach = (np.quantile(standardised, REACH_QUANTILE) + REACH_PER_MEAN * standardised.mean()) / 2
+    reach += (STAGED_REACH - reach) * PRIOR_TRIALS / (PRIOR_TRIALS + len(beliefs))
+    return {"caution": CAUTIONS[best], "reach": round(float(reach), 3)}
+
+
+def _beats_random(outcomes: Sequence[tuple[float, float, bool]], models: int) -> bool:
+    if models < FEWEST_TRUSTED or len(outcomes) < 2:
+        return False
+    return _upper_bound(np.array([error - baseline for error, baseline, _ in outcomes])) < 0
+
+
+def _upper_bound(values: np.ndarray) -> float:
+    """Of their mean, at about 93%."""
+    return float(values.mean() + CLEARLY * values.std(ddof=1) / np.sqrt(len(values)))
+
+
+def _check(held_out: Any, anchors: int, outcomes: Sequence[tuple[float, float, bool]]) -> ValidationResult:
+    error, baseline, covered = np.mean(outcomes, axis=0).round(5).tolist()
+    return ValidationResult(
+        held_out=held_out, anchors=anchors, models=len(outcomes), error=error, random_error=baseline, covered=covered
+    )

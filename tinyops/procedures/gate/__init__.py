@@ -1,0 +1,1 @@
+"""A gate tests a candidate against the champion, by the rules of a policy."""

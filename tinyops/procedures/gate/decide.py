@@ -1,0 +1,120 @@
+"""Deciding whether a candidate may replace the champion, from as few items as the error rate allows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tinyops.bank.bank import Bank
+from tinyops.errors import InputError
+from tinyops.procedures.gate.pair import ModelPair
+from tinyops.procedures.gate.policy import MEAN, Policy, PolicyRef, Rule, load_policy
+from tinyops.procedures.gate.verdict import Outcome, RuleResult, Verdict
+from tinyops.procedures.measure.sampling import sampled_scenarios
+from tinyops.records import Ask
+from tinyops.stats.sequential import Forecast, TotalTest, draw
+
+SAMPLED_BUDGET = 4000
+"""Sampled items never run out, so a policy with no budget gets this many answers beyond the bank's size."""
+FIRST_BATCH = 16
+ROUNDING = 1e-9
+"""A score that equals its floor passes, and a difference that equals its threshold fails."""
+
+
+def decide(
+    bank: Bank,
+    ask_candidate: Ask,
+    ask_champion: Ask | None,
+    margin: float | None = None,
+    alpha: float | None = None,
+    seed: int = 0,
+    *,
+    policy: PolicyRef | None = None,
+) -> Verdict:
+    """Test that the mean drops by less than `margin` (0.01) at a one-sided `alpha` (0.05), or test a `policy`.
+
+    Where answers are sampled, every call of an `ask` must draw new ones. Without a champion, the floors decide.
+    """
+    if policy is None:
+        policy = _margin_policy(0.01 if margin is None else margin, 0.05 if alpha is None else alpha)
+    elif margin is not None or alpha is not None:
+        raise InputError("A policy has its own rules and alpha. Give either `policy`, or `margin` and `alpha`.")
+    policy = load_policy(policy)
+    rules = policy.rules_for(bank.scenarios, has_champion=ask_champion is not None)
+    applying = [rule for rule in rules if ask_champion is not None or not rule.compares]
+    sampled = sampled_items(bank, policy)
+    compared = np.any([_weights(bank, rule) * rule.compares for rule in applying], axis=0)
+    models = ModelPair(bank, ask_candidate, ask_champion or ask_candidate, compared & ~sampled & policy.whole_champion)
+    tests = []
+    for rule in applying:
+        # A pass needs every rule to pass, so each may use all of alpha. Any one rule can fail, so there they share it.
+        alphas = policy.alpha, policy.alpha / sum(other.blocking == rule.blocking for other in applying)
+        threshold = rule.threshold + (ROUNDING if rule.compares else -ROUNDING)
+        test = TotalTest(_weights(bank, rule), models.limits()[rule.compares], sampled, threshold, alphas)
+        tests.append(_RuleTest(rule, test))
+    rng = np.random.default_rng(seed)
+
+    def failed() -> bool:
+        return any(one.rule.blocking and one.side < 0 for one in tests)
+
+    def run(wanted: list[_RuleTest], budget: int) -> None:
+        while (drawing := [one for one in wanted if one.can_go_on]) and models.asked < budget and not failed():
+            watching, forecasts = [one for one in tests if one.can_go_on], models.forecasts()
+            chances = np.mean([one.test.chances(forecasts[one.rule.compares]) for one in drawing], axis=0)
+            size = min(FIRST_BATCH + models.asked // 2, *(len(drawing) * one.test.safe_batch() for one in drawing))
+            drawn = draw(chances, sampled, min(max(size, policy.batch), budget - models.asked), rng)
+            values = models.ask(drawn, np.any([one.test.open & one.rule.compares for one in watching], axis=0))
+            for one in watching:
+                one.observe(drawn, chances, forecasts[one.rule.compares], values[one.rule.compares])
+
+    budget = policy.budget or len(bank.items) + SAMPLED_BUDGET * bool(sampled.any())
+    run([one for one in tests if one.rule.blocking], budget)
+    run(tests, min(budget, models.asked + policy.advisory_budget))
+
+    found = {one.rule: one.check("another rule failed first" if failed() else "the budget ran out") for one in tests}
+    checks = tuple(found.get(rule, RuleResult(rule, "skipped", note="there is no champion")) for rule in rules)
+    return Verdict(checks, models.asked, models.changed(1), models.changed(-1), policy.alpha, seed)
+
+
+def _margin_policy(margin: float, alpha: float) -> Policy:
+    rule = {"max_drop" if margin >= 0 else "min_gain": abs(float(margin))}
+    return load_policy({"rules": [rule], "alpha": alpha})
+
+
+def sampled_items(bank: Bank, policy: Policy) -> np.ndarray:
+    sampled = np.full(len(bank.items), policy.sampled)
+    for scenario in sampled_scenarios(bank.protocols):
+        sampled[bank.columns[scenario]] = True
+    return sampled
+
+
+def _weights(bank: Bank, rule: Rule) -> np.ndarray:
+    if rule.scenario == MEAN:
+        return bank.weights / len(bank.scenarios)
+    return bank.weights * np.isin(np.arange(len(bank.items)), bank.columns[rule.scenario])
+
+
+@dataclass
+class _RuleTest:
+    """One rule's test, which ends at its first finding."""
+
+    rule: Rule
+    test: TotalTest
+    side: int = 0
+    asked: int = 0
+    missing: int = 0
+
+    @property
+    def can_go_on(self) -> bool:
+        return not self.side and bool(self.test.open.any())
+
+    def observe(self, drawn: np.ndarray, chances: np.ndarray, forecast: Forecast, values: np.ndarray) -> None:
+        mine = self.test.open[drawn]
+        self.asked += int(mine.sum())
+        self.missing += int((values[0] < values[1])[mine].sum())
+        self.test.observe(drawn, chances, forecast, values)
+        self.side = self.test.side()
+
+    def check(self, ending: str) -> RuleResult:
+        notes = [ending] * self.can_go_on + [f"{self.missing} of its items lack an answer"] * bool(self.missing)
+        outcome: Outcome = "pass" if self.side > 0 else "fail" if self.side < 0 else "inconclusive"
+        return RuleResult(self.rule, outcome, *self.test.summary(), self.asked, "; ".join(notes))

@@ -1,0 +1,1 @@
+"""A measurement picks items, asks a model, and estimates its scores."""

@@ -1,0 +1,1 @@
+"""A race ranks prompt templates on one model."""

@@ -1,0 +1,160 @@
+"""Comparing prompt templates on one model, with most of the answers spent on those that could be best."""
+
+import itertools
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from tinyops.bank.bank import Bank
+from tinyops.errors import EngineError, InputError
+from tinyops.procedures.measure.measure import MOST_MISSING
+from tinyops.procedures.measure.observations import Observations
+from tinyops.procedures.measure.predict import expected_scores
+from tinyops.records import Ask
+from tinyops.stats.race import chances_of_best, posterior_scores, ranks
+
+ITEMS = 100
+FEWEST_ITEMS = 10
+MOST_TEMPLATES = 100
+OPENING = 0.4
+"""The share of the budget that is spread evenly."""
+SHARED = 0.25
+"""The share of the opening's items that all templates answer. The others differ, to cover more of the scenario."""
+ROUNDS = 6
+CONTENDING = 0.3
+"""A template stays in the race with this share of the leader's chance."""
+
+
+@dataclass(frozen=True, slots=True)
+class Standing:
+    """One template's mean score over the scenarios, with its 95% interval."""
+
+    template: str
+    score: float
+    low: float
+    high: float
+    rank: int
+    """1 + the number of templates that are clearly better, so that ties share a rank."""
+    chance_of_best: float
+    asked: int
+
+
+@dataclass(frozen=True)
+class Race:
+    standings: tuple[Standing, ...]
+    """The best first."""
+    spread: float
+    """The first template's score less the last one's."""
+    spread_low: float
+    spread_high: float
+
+    @property
+    def best(self) -> Standing:
+        return self.standings[0]
+
+    @property
+    def tied(self) -> tuple[str, ...]:
+        """The templates that no other clearly beats, if there are several."""
+        first = tuple(one.template for one in self.standings if one.rank == 1 or one is self.best)
+        return first if len(first) > 1 else ()
+
+    @property
+    def finding(self) -> str:
+        """The outcome in one sentence, which names a winner only if there is one."""
+        last = self.standings[-1]
+        if len(self.tied) == len(self.standings):
+            return f"It is a tie: none of the {len(self.tied)} templates is clearly better than another."
+        lead = f"It is a tie between {', '.join(self.tied)}" if self.tied else f"{self.best.template} is best"
+        if last.rank == 1:
+            return f"{lead}."
+        gap = f"{100 * self.spread:.1f} points behind ({100 * self.spread_low:.1f} to {100 * self.spread_high:.1f})"
+        return f"{lead}, and the last, {last.template}, is {gap}."
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self) | {"tied": list(self.tied), "finding": self.finding}
+
+
+def race(
+    bank: Bank,
+    asks: Mapping[str, Ask],
+    items: int = ITEMS,
+    seed: int = 0,
+    *,
+    scenarios: Sequence[str] = (),
+    even: bool = False,
+    sampled: Collection[str] = (),
+) -> Race:
+    """Rank templates, given an `ask` for each, from an average of `items` answers per template and scenario.
+
+    With `even`, every template gets that many. `sampled` names the templates whose answers are drawn at random.
+    """
+    check_size(len(asks), items)
+    rng = np.random.default_rng(seed)
+    parts = [bank.columns[scenario] for scenario in scenarios or bank.scenarios]
+    ledgers = [Observations(bank, ask) for ask in asks.values()]
+    asked = np.zeros((len(asks), len(bank.items)), dtype=bool)
+    is_sampled = np.array([name in sampled for name in asks])
+    keys = rng.exponential(size=len(bank.items)) / bank.weights
+    orders = [part[np.argsort(keys[part])] for part in parts]
+
+    def ask(template: int, queues: list[np.ndarray], count: int) -> None:
+        columns = np.concatenate([queue[~asked[template, queue]][:count] for queue in queues])
+        asked[template, columns] = True
+        ledgers[template].ask(columns)
+        if (answered := int(ledgers[template].counts.sum())) < (1 - MOST_MISSING) * asked[template].sum():
+            raise EngineError(
+                f"Template {list(asks)[template]!r} got answers to only {answered} of {asked[template].sum()} items. "
+                "Check the model's log."
+            )
+
+    def posterior() -> np.ndarray:
+        scores = np.array([ledger.averages for ledger in ledgers])
+        expected = expected_scores(bank, np.ma.masked_invalid(scores).mean(axis=0).filled(np.nan))
+        draws = [posterior_scores(scores[:, p], expected[p], bank.weights[p], is_sampled, rng) for p in parts]
+        return np.mean(draws, axis=0).clip(0, 1)
+
+    even = even or items >= max(map(len, parts))
+    opening = items if even else int(OPENING * items)
+    shared = int(SHARED * opening)
+    for template in range(len(asks)):
+        turn = template * (opening - shared)
+        ask(template, [np.r_[order[:shared], np.roll(order[shared:], -turn)] for order in orders], opening)
+    draws = posterior()
+    for number in itertools.count():
+        chances = chances_of_best(draws)
+        unfinished = np.flatnonzero(~asked[:, np.concatenate(parts)].all(axis=1))
+        order = unfinished[np.lexsort((-draws.mean(axis=0)[unfinished], -chances[unfinished]))]
+        contenders = order[: max(2, (chances[order] >= CONTENDING * chances.max()).sum())]
+        left = len(asks) * sum(min(items, len(part)) for part in parts) - int(asked.sum())
+        if even or not 0 < len(contenders) * len(parts) <= left:
+            break
+        for template in contenders:
+            ask(template, orders, max(1, left // (max(1, ROUNDS - number) * len(contenders) * len(parts))))
+        draws = posterior()
+    return _standings(list(asks), draws, [int(ledger.counts.sum()) for ledger in ledgers])
+
+
+def check_size(templates: int, items: int) -> None:
+    if not 2 <= templates <= MOST_TEMPLATES:
+        raise InputError(f"A comparison takes 2 to {MOST_TEMPLATES} templates, not {templates}. Change the list.")
+    if items < FEWEST_ITEMS:
+        raise InputError(f"A comparison needs at least {FEWEST_ITEMS} items per template, not {items}. Ask for more.")
+
+
+def _standings(names: list[str], draws: np.ndarray, asked: list[int]) -> Race:
+    low, high = np.quantile(draws, [0.025, 0.975], axis=0).tolist()
+    columns = (
+        names,
+        np.median(draws, axis=0).tolist(),
+        low,
+        high,
+        ranks(draws).tolist(),
+        chances_of_best(draws).tolist(),
+        asked,
+    )
+    standings = sorted(map(Standing, *columns, strict=True), key=lambda one: -one.score)
+    first, last = standings[0], standings[-1]
+    gaps = draws[:, names.index(first.template)] - draws[:, names.index(last.template)]
+    return Race(tuple(standings), first.score - last.score, *np.quantile(gaps, [0.025, 0.975]).tolist())

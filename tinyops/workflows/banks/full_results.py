@@ -1,0 +1,55 @@
+"""The `--full` evaluations in MLflow, as reference models' responses."""
+
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from tinyops.errors import InputError
+from tinyops.progress import log
+from tinyops.workflows.banks.prepare import PreparedBank
+from tinyops.workflows.services import Services
+
+if TYPE_CHECKING:
+    from tinyops.tracking.record import Record
+
+SCHEMES = ("runs:/", "experiments:/")
+
+
+def full_responses(services: Services, refs: Sequence[str], prepared: PreparedBank) -> pd.DataFrame:
+    """A row for each set of weights that was asked these very prompts, under these protocols."""
+    rows: dict[str, dict[str, Any]] = {}
+    skipped = 0
+    for run_id in dict.fromkeys(run_id for ref in refs for run_id in _run_ids(services, ref)):
+        run_log = services.run_log(run_id)
+        for record in run_log.records("full"):
+            same = prepared.shares_protocols(record.bank) and {
+                answer.item_id for answer in filter(prepared.would_ask, run_log.answers(record))
+            }
+            if same:
+                scores = {item: score for item, score in record.result["answers"].items() if item in same}
+                rows.setdefault(record.origin.fingerprint, labels_of(record) | scores)
+            skipped += not same
+    other = f"{skipped} full evaluations are of other items or under another protocol"
+    if not rows:
+        raise InputError(
+            f"{', '.join(refs)} holds nothing to fit to ({other}). Run `tinyops eval --full` with these options."
+        )
+    if skipped:
+        log.warning("%s, and are left out.", other)
+    return pd.DataFrame(rows.values())
+
+
+def _run_ids(services: Services, ref: str) -> Iterator[str]:
+    kind, _, name = ref.partition(":/")
+    yield from [name.strip("/")] if kind == "runs" else services.store.run_ids(name)
+
+
+def labels_of(record: Record) -> dict[str, Any]:
+    return {
+        "model": f"{record.origin.checkpoint.rstrip('/').rpartition('/')[2]} {record.origin.fingerprint[:8]}",
+        "date": datetime.fromtimestamp(record.time / 1000, UTC).date().isoformat(),
+        "run": record.run_id,
+        "step": record.step,
+    }

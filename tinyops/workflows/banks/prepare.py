@@ -1,0 +1,168 @@
+"""A bank made ready for putting its items to a model."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tinyops.answering.grading import Grading
+from tinyops.bank.bank import Bank
+from tinyops.errors import BankError, InputError
+from tinyops.procedures.fit.fit_bank import bank_without_reference
+from tinyops.procedures.fit.reweight import reweighted
+from tinyops.protocols import extractors
+from tinyops.protocols.catalog import ProtocolRefs, assign_protocols, load_protocol
+from tinyops.protocols.generation import Generation
+from tinyops.protocols.prompts import Prompt, Prompter
+from tinyops.protocols.protocol import Protocol
+from tinyops.readers.items import read_examples
+from tinyops.readers.tables import Source
+from tinyops.records import Answer, Item, Weighting
+from tinyops.workflows.banks.item_text import has_text, with_text
+from tinyops.workflows.banks.resolve import BankLike, as_pinned, resolve_bank
+from tinyops.workflows.banks.text_cache import TextCache
+from tinyops.workflows.services import Services
+
+if TYPE_CHECKING:
+    from tinyops.tracking.run_log import RunLog
+
+
+def metric_name(scenario: str) -> str:
+    """MLflow allows few characters in a name."""
+    return re.sub(r"[^\w-]+", "_", scenario)[:100]
+
+
+def weighting_of(identity: Mapping[str, Any]) -> Weighting | None:
+    """Return the weighting that a logged bank was asked for. Release 0.1 weighted bare items by subscenario."""
+    return identity.get("weighting", "subscenario" if identity["ref"].startswith("items ") else None)
+
+
+def through_chat(protocols: Mapping[str, Protocol]) -> dict[str, Protocol]:
+    return {scenario: protocol.model_copy(update={"chat": True}) for scenario, protocol in protocols.items()}
+
+
+@dataclass(frozen=True)
+class PreparedBank:
+    """Every scenario has a protocol, and every item its text."""
+
+    bank: Bank
+    ref: str
+    weighting: Weighting | None = None
+    """As it was asked for. The bank has it already."""
+
+    def __post_init__(self) -> None:
+        bank = self.bank
+        if bare := next((item for item in bank.items if not has_text(item)), None):
+            raise BankError(
+                f"The bank has no text for items such as {bare.item_id!r}, so no model can be asked. "
+                "Give --items a file that holds the questions, or use `tinyops estimate` on a harness's log."
+            )
+        if unset := [scenario for scenario in bank.scenarios if scenario not in bank.protocols]:
+            raise BankError(f"There is no protocol for {unset[0]!r}. Give --protocol, and --fewshot if it has shots.")
+        names = ["mean", *map(metric_name, bank.scenarios)]
+        if clash := next((name for name in names if names.count(name) > 1), None):
+            raise BankError(f"Two sets of metrics would be named {clash!r} in MLflow. Rename the scenario.")
+
+    @cached_property
+    def identity(self) -> dict[str, Any]:
+        protocols = ", ".join(sorted({f"{one.name} {one.digest}" for one in self.bank.protocols.values()}))
+        identity: dict[str, Any] = {
+            "ref": self.ref[:2000],
+            "digest": self.bank.digest,
+            "protocols": protocols[:2000],
+            "weighting": self.weighting,
+        }
+        if any(isinstance(one.scoring, Generation) for one in self.bank.protocols.values()):
+            identity["extractors"] = extractors.VERSION
+        return identity
+
+    @cached_property
+    def _prompters(self) -> dict[str, Prompter]:
+        return {scenario: Prompter(protocol) for scenario, protocol in self.bank.protocols.items()}
+
+    def shares_protocols(self, identity: Mapping[str, Any]) -> bool:
+        """Whether a logged bank, perhaps a combined one, has all of this one's protocols."""
+        return set(self.identity["protocols"].split(", ")) <= set(identity["protocols"].split(", "))
+
+    def would_ask(self, answer: Answer) -> bool:
+        """Whether a stored answer is to one of these items, under the very same prompt and decoding."""
+        return answer.item_id in self.bank.column_of and answer.prompt_digest == self.prompt_for(answer.item_id).digest
+
+    def prompt_for(self, item_id: str) -> Prompt:
+        item = self.bank.items[self.bank.column_of[item_id]]
+        return self._prompters[item.scenario](item)
+
+
+@dataclass(frozen=True)
+class BankOptions:
+    """A bank, or items with no bank yet, and how the user wants them asked."""
+
+    bank: BankLike | None = None
+    items: Source | None = None
+    protocol: ProtocolRefs = None
+    fewshot: Source | None = None
+    shots: int | None = None
+    chat: bool = False
+    anchors: int | None = None
+    weighting: Weighting | None = None
+    """That of an earlier series, which holds unless the settings name another."""
+
+    def open(self, services: Services, run_log: RunLog | None = None) -> PreparedBank:
+        """With a run, the bank is the one that the run began with, or this fails."""
+        pinned = run_log.pinned_bank() if run_log else None
+        weighting = services.settings.weighting or self.weighting or (weighting_of(pinned) if pinned else None)
+        bank, ref = self._from_items(weighting) if self.bank is None else self._from_bank(services, self.bank, pinned)
+        bank = reweighted(bank, weighting)
+        if self.chat:
+            bank = bank.under(through_chat(bank.protocols))
+        prepared = PreparedBank(bank, ref, weighting)
+        Grading(services.settings).prepare(bank.protocols.values())
+        if run_log:
+            run_log.check_bank(prepared.identity, pinned)
+        return prepared
+
+    def _from_items(self, weighting: Weighting | None) -> tuple[Bank, str]:
+        if self.items is None:
+            raise InputError("There is nothing to ask. Give --bank, or --items with --protocol.")
+        bank = bank_without_reference(
+            self.items,
+            self.anchors or 100,
+            protocol=self.protocol,
+            fewshot=self.fewshot,
+            shots=self.shots,
+            weighting=weighting,
+        )
+        return bank, f"items in {self.items}" if isinstance(self.items, str | Path) else "items given in Python"
+
+    def _from_bank(self, services: Services, ref: BankLike, pinned: dict[str, Any] | None) -> tuple[Bank, str]:
+        if self.anchors:
+            raise InputError("A bank has its own number of anchors. Leave --anchors out, or fit another bank.")
+        bank, fixed_ref = resolve_bank(services, as_pinned(ref, pinned["ref"]) if pinned else ref)
+        kept = TextCache(bank, services.settings)
+        # Release 0.1, which logged no weighting, left out the items that a benchmark had gained.
+        bank = with_text(bank, self.items, kept, adding=not pinned or "weighting" in pinned)
+        # A bank that ships no text has no shots either, so the ones that it gets now are its own.
+        unshot = {name: one for name, one in bank.protocols.items() if one.shots and not one.examples}
+        if not (unshot or self.protocol or self.fewshot is not None or self.shots is not None):
+            return bank, fixed_ref
+        wanted = self.protocol or bank.protocols
+        if self.fewshot is not None:
+            examples: Sequence[Item] = read_examples(self.fewshot)
+        else:
+            shots = (
+                self.shots
+                if self.shots is not None or not isinstance(wanted, str | Path)
+                else load_protocol(wanted).shots
+            )
+            examples = () if shots == 0 else kept.examples(unshot)
+        protocols = assign_protocols(bank.items, wanted, examples, self.shots)
+        if self.items is not None and self.fewshot is not None:  # shots alone may be a trial, and no local copy
+            kept.keep_examples(examples)
+        own = {
+            name: one.model_copy(update={"examples": protocols[name].examples})
+            for name, one in unshot.items()
+            if name in protocols
+        }
+        return replace(bank, protocols={**bank.protocols, **own}).under(protocols), fixed_ref

@@ -1,0 +1,1 @@
+"""`tinyops doctor` checks a set-up before a long run depends on it."""

@@ -1,0 +1,138 @@
+"""Checking logged evaluations for drift, and raising each alert once."""
+
+import html
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+
+from tinyops.bank.bank import Bank
+from tinyops.endpoint import Endpoint
+from tinyops.errors import EndpointError, TrackingError, UnreachableError
+from tinyops.procedures.drift.detect import Alert, Drift, judge_signals
+from tinyops.procedures.drift.signals import Signals, read_signals
+from tinyops.progress import log
+from tinyops.results import Result
+from tinyops.stats.drift_signals import FEWEST_READINGS
+from tinyops.tracking.alerts import Episode, logs_of_bank, note_check, read_alerts, write_alert
+from tinyops.tracking.lease import Lease, upkeep_run
+from tinyops.tracking.run_log import Claim, RunLog
+from tinyops.workflows.banks.prepare import metric_name
+from tinyops.workflows.banks.resolve import as_pinned, resolve_bank
+from tinyops.workflows.services import Services
+
+
+@dataclass(frozen=True)
+class Checked:
+    run_id: str
+    steps: Sequence[int]
+    drift: Drift
+    episodes: Sequence[Episode]
+
+
+class Monitor:
+    """Keeps one run's alerts up to date. It reads each evaluation once."""
+
+    def __init__(self, services: Services, bank: Bank, run_log: RunLog) -> None:
+        self._settings, self._bank, self._log = services.settings, bank, run_log
+        self._results: list[Result] = []
+        self._signals: dict[Claim, dict[str, Signals]] = {}
+        self._announced: set[str] = set()
+
+    def check(self, pooled: Sequence[tuple[RunLog, Claim]] = ()) -> Checked:
+        """Of the run's own evaluations, or of `pooled` ones, which are numbered in place of steps."""
+        own = {} if pooled else {step: (self._log, claim) for step, claim in self._log.current_claims().items()}
+        by_step = dict(enumerate(pooled, 1)) | own
+        signals = [self._read(*pair) for pair in by_step.values()]
+        drift, steps = judge_signals(self._bank, signals, self._settings.drift_tolerance), list(by_step)
+        episodes = read_alerts(self._log)
+        changed = [
+            replace(episode, state="recovered")
+            for episode in episodes
+            if episode.is_open and (standing := drift.scenarios.get(episode.scenario)) and not standing.suspect
+        ]
+        changed += filter(None, (_opened(alert, episodes, steps) for alert in drift.alerts))
+        for episode in changed:
+            write_alert(self._log, episode, steps[-1])
+            if episode.is_open:
+                log.warning("%s It shows from step %d of run %s.", episode.message, episode.since, self._log.run_id)
+            else:
+                log.info("The drift in %s has passed.", episode.scenario)
+        episodes = read_alerts(self._log) if changed else episodes
+        if own and any(standing.audited >= FEWEST_READINGS for standing in drift.scenarios.values()):
+            with suppress(TrackingError):  # a login that may only read can still check
+                note_check(self._log, steps[-1])
+        for episode in episodes:
+            self._announce(episode)
+        return Checked(self._log.run_id, steps, drift, episodes)
+
+    def _read(self, run_log: RunLog, claim: Claim) -> dict[str, Signals]:
+        if claim not in self._signals:
+            result = Result.from_dict(run_log.record(claim).result)
+            self._signals[claim] = read_signals(self._bank, result, self._results)
+            self._results.append(result)
+        return self._signals[claim]
+
+    def _announce(self, episode: Episode) -> None:
+        """A failed delivery is tried again at the next check."""
+        if not self._settings.webhook_url or episode.state == "recovered" or episode.key in self._announced:
+            return
+        url, run_id = self._settings.webhook_url.get_secret_value(), self._log.run_id
+        endpoint, lease = Endpoint(url, timeout=10), Lease(self._settings, f"{run_id} {self._log.series}.{episode.key}")
+        text = f"{episode.message} It shows from step {episode.since} of run {run_id}."
+        body = {"text": html.escape(text, quote=False), "mrkdwn": False, "alert": {"run_id": run_id, **asdict(episode)}}
+        try:
+            with lease.taken(rest_after_success=math.inf, rest_after_failure=0) as mine:
+                if mine:
+                    endpoint.send("/" * url.endswith("/"), body)
+                    self._announced.add(episode.key)
+        except EndpointError, UnreachableError:  # a server's reply may repeat the secret address
+            log.warning("The webhook at %s did not take the alert. Check webhook_url.", endpoint.host)
+
+
+def _opened(alert: Alert, episodes: Sequence[Episode], steps: Sequence[int]) -> Episode | None:
+    """None if it is known. A run keeps its bank, so one whose drift was refitted goes on showing it."""
+    own = [episode for episode in episodes if episode.scenario == alert.scenario]
+    if any(one.state != "recovered" and (one.cause == "leak" or alert.cause != "leak") for one in own):
+        return None
+    number = sum(one.cause == alert.cause for one in own)
+    place = steps[-1], steps[alert.since]
+    return Episode(alert.scenario, alert.cause, alert.size, *place, str(alert), metric_name(alert.scenario), number)
+
+
+def runs_of(services: Services, bank: Bank, ref: str, run_ids: Sequence[str] = ()) -> list[RunLog]:
+    """The runs that were scored with the bank: those given, or all."""
+    logs = logs_of_bank(services.store, services.settings.series, ref, bank.digest)
+    for run_id in set(run_ids).difference(one.run_id for one in logs):
+        pinned = services.run_log(run_id).pinned_bank()
+        raise TrackingError(
+            f"The run {run_id} was scored with {pinned['ref']}, not {ref}. Give that as --bank."
+            if pinned
+            else f"The run {run_id} has no evaluations in the series {services.settings.series!r}. Check the id."
+        )
+    return [one for one in logs if one.run_id in run_ids or not run_ids]
+
+
+def pooled_log(services: Services, bank: Bank) -> RunLog:
+    """Where the alerts of the bank's short runs are kept."""
+    return services.run_log(upkeep_run(services.settings, f"short runs of {bank.digest}")[1])
+
+
+def check_runs(services: Services, ref: str, run_ids: Sequence[str] = ()) -> tuple[str, list[Checked]]:
+    """Runs too short to show drift, as of single models, are checked together in order of time."""
+    if run_ids and (pinned := services.run_log(run_ids[0]).pinned_bank()):
+        ref = str(as_pinned(ref, pinned["ref"]))
+    bank, ref = resolve_bank(services, ref)
+    claims = {run_log: run_log.current_claims() for run_log in runs_of(services, bank, ref, run_ids)}
+    if not any(claims.values()):
+        raise TrackingError(
+            f"MLflow at {services.store.name} has no evaluations with {ref}. "
+            "Check the tracking URI, or give the version that the runs began with, as NAME/VERSION."
+        )
+    long = [run_log for run_log, own in claims.items() if len(own) >= FEWEST_READINGS or run_ids]
+    checked = [Monitor(services, bank, run_log).check() for run_log in long]
+    short = [(run_log, claim) for run_log, own in claims.items() if run_log not in long for claim in own.values()]
+    if short:
+        short.sort(key=lambda pair: pair[1].time)
+        checked.append(Monitor(services, bank, pooled_log(services, bank)).check(short))
+    return ref, checked

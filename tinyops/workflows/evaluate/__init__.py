@@ -1,0 +1,1 @@
+"""Evaluations all take one line: a model answers (`score`), then `summarise`, then `publish`."""

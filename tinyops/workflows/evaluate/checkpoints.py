@@ -1,0 +1,120 @@
+"""Evaluating checkpoints on Ray, and logging their scores to MLflow."""
+
+import threading
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from tinyops.checkpoints.locate import Source
+from tinyops.checkpoints.steps import parse_step
+from tinyops.errors import InputError, TinyopsError
+from tinyops.protocols.catalog import ProtocolRefs
+from tinyops.readers.tables import Source as Table
+from tinyops.records import Origin
+from tinyops.settings import load_settings
+from tinyops.workflows.banks.prepare import BankOptions
+from tinyops.workflows.banks.resolve import BankLike
+from tinyops.workflows.evaluate.publish import Evaluation
+from tinyops.workflows.evaluate.score import Effort, Scoring
+from tinyops.workflows.services import Services
+from tinyops.workflows.sources import find_source, step_of
+
+
+def evaluate(
+    checkpoint: str | Path,
+    bank: BankLike | None = None,
+    run_id: str | None = None,
+    step: int | None = None,
+    *,
+    items: Table | None = None,
+    protocol: ProtocolRefs = None,
+    fewshot: Table | None = None,
+    shots: int | None = None,
+    chat: bool = False,
+    anchors: int | None = None,
+    full: bool = False,
+    samples: int = 1,
+    width: float | None = None,
+    **settings: Any,
+) -> Evaluation:
+    """Estimate a checkpoint's scores, and log them to the run at the checkpoint's step, or to a new run.
+
+    `settings` are those of `tinyops.settings.Settings`, and `config`, a YAML file of them.
+    """
+    choice = BankOptions(bank, items, protocol, fewshot, shots, chat, anchors)
+    with Services(load_settings(**settings)) as services:
+        (outcome,) = evaluate_all(services, [checkpoint], choice, run_id, step, Effort(full, samples, width))
+    if isinstance(outcome, TinyopsError):
+        raise outcome
+    return outcome
+
+
+def evaluate_all(
+    services: Services,
+    checkpoints: Sequence[str | Path],
+    choice: BankOptions,
+    run_id: str | None = None,
+    step: int | None = None,
+    effort: Effort = Effort(),  # noqa: B008
+) -> Iterator[Evaluation | TinyopsError]:
+    """Spread the checkpoints over the workers. One that fails gives its error, and the others go on."""
+    sources = [find_source(services, ref) for ref in checkpoints]
+    places = _Places(services, sources, run_id, step)
+    scoring = Scoring(services, choice.open(services, services.run_log(run_id) if run_id else None), effort)
+    services.outbox.send_leftovers()
+
+    def score(source: Source) -> Evaluation | TinyopsError:
+        try:
+            evaluation = scoring.score(source, places)
+        except TinyopsError as error:
+            return error
+        try:
+            services.outbox.send(evaluation.run_id)
+        except TinyopsError as error:
+            fate = f"waits in {services.outbox.folder}, and the next `tinyops eval` or `tinyops watch` logs it"
+            return type(error)(
+                f"{error} The result for {source.name} {fate if services.outbox.is_on_disk else 'is lost'}."
+            )
+        return evaluation
+
+    threads = ThreadPoolExecutor(services.pool.capacity)
+    try:
+        yield from threads.map(score, sources)
+    finally:
+        threads.shutdown(wait=False, cancel_futures=True)
+
+
+class _Places:
+    """The run and step of each checkpoint.
+
+    With no run given, checkpoints whose names differ only in their step share a new run.
+    """
+
+    def __init__(self, services: Services, sources: Sequence[Source], run_id: str | None, step: int | None) -> None:
+        if step is not None and (step < 0 or len(sources) > 1):
+            raise InputError("--step takes a number from 0, for one checkpoint. Several bring their own steps.")
+        self._store, self._run_id, self._step = services.store, run_id, step
+        self._new_runs: dict[str, str] = {}
+        self._lock = threading.Lock()
+        if run_id and step is None:
+            steps = Counter(self._known(s.name, step_of(s)) for s in sources if not s.fetch or step_of(s) is not None)
+            if twice := [step for step, count in steps.items() if count > 1]:
+                raise InputError(f"Two of the checkpoints are at step {twice[0]}. Log them to different runs.")
+
+    def __call__(self, origin: Origin) -> tuple[str, int]:
+        step = origin.step if self._step is None else self._step
+        if self._run_id:
+            return self._run_id, self._known(origin.checkpoint, step)
+        name = named.pattern if (named := parse_step(origin.checkpoint)) else origin.checkpoint
+        with self._lock:
+            if name not in self._new_runs:
+                self._new_runs[name] = self._store.new_run("/".join(name.split("/")[-2:]))
+        return self._new_runs[name], step or 0
+
+    @staticmethod
+    def _known(name: str, step: int | None) -> int:
+        if step is None:
+            raise InputError(f"Neither the name of {name} nor a trainer_state.json tells its step. Give --step.")
+        return step

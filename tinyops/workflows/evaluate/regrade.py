@@ -1,0 +1,107 @@
+"""Grading a run's stored outputs again, with no model."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tinyops.answering.grading import Grading
+from tinyops.errors import GradingError, InputError
+from tinyops.procedures.measure.measure import MOST_MISSING
+from tinyops.progress import task
+from tinyops.protocols.catalog import load_protocol
+from tinyops.protocols.generation import Generation
+from tinyops.protocols.prompts import Prompt
+from tinyops.records import Answer
+from tinyops.tracking.run_log import RunLog
+from tinyops.workflows.banks.prepare import BankOptions, PreparedBank, weighting_of
+from tinyops.workflows.banks.resolve import resolve_bank
+from tinyops.workflows.evaluate.publish import Evaluation
+from tinyops.workflows.evaluate.replay import StoredRun, StoredStep
+from tinyops.workflows.evaluate.score import Scoring
+from tinyops.workflows.evaluate.summarise import answers_to, summarise
+from tinyops.workflows.services import Services
+
+
+def regrade(
+    services: Services, run_id: str, choice: BankOptions, scenario: str | None = None, source: str = "tinyops"
+) -> tuple[str, list[Evaluation]]:
+    """Grade each step of the series `source` under `choice`, and return the new series' name and evaluations.
+
+    With `scenario`, the protocol is for that one alone.
+    """
+    services.outbox.send_leftovers()  # or else a step that still waits would be left out
+    stored = StoredRun(RunLog(services.store, run_id, source))
+    logged = stored.records[0].bank
+    prepared = _open(services, replace(choice, weighting=weighting_of(logged)), scenario, logged["ref"])
+    scoring = Scoring.beside(services, prepared, run_id, source)
+    regraded = []
+    with task("Grading", len(stored.records)) as advance:
+        for step in stored:
+            regraded.append(_regrade_step(scoring, step))
+            scoring.services.outbox.send(run_id)
+            advance(1)
+    return scoring.services.settings.series, regraded
+
+
+def _open(services: Services, choice: BankOptions, scenario: str | None, pinned_ref: str) -> PreparedBank:
+    """The run's own bank unless another is given, with the shots that it holds."""
+    if scenario and choice.protocol:
+        choice = replace(choice, protocol={scenario: choice.protocol})  # type: ignore[dict-item]
+    if choice.items is not None and choice.bank is None:
+        return choice.open(services)
+    if choice.bank is None and " in " in pinned_ref and not pinned_ref.startswith("/"):
+        raise InputError(f"The run was evaluated on {pinned_ref}. Give them again with --items, or give --bank.")
+    bank, ref = resolve_bank(services, choice.bank or pinned_ref)
+    if (given := choice.protocol) and choice.fewshot is None:
+        named = given if isinstance(given, Mapping) else dict.fromkeys(bank.scenarios, given)
+        protocols = {name: load_protocol(one) for name, one in named.items()}
+        for name in protocols.keys() & bank.protocols.keys():
+            shots = bank.protocols[name].model_dump(include={"shots", "examples"})
+            protocols[name] = protocols[name].model_copy(update=shots)
+        choice = replace(choice, protocol=protocols)
+    return replace(replace(choice, bank=bank).open(services), ref=ref)
+
+
+def _regrade_step(scoring: Scoring, step: StoredStep) -> Evaluation:
+    bank, grading = scoring.prepared.bank, Grading(scoring.services.settings)
+    distinct = {(answer.item_id, answer.trial): answer for answer in (*step.answers, *step.full)}
+    graded = dict(zip(distinct, _grade(grading, scoring.prepared, [*distinct.values()], step.record.step), strict=True))
+    answers, full = ([graded[one.item_id, one.trial] for one in some] for some in (step.answers, step.full))
+    estimate = summarise(bank, answers, step.record.result["audit"], answers_to(step.opening, answers))
+    return scoring.publish(
+        step.place, estimate, summarise(bank, full) if full else None, step.has_samples, grading.counts
+    )
+
+
+def _grade(grading: Grading, prepared: PreparedBank, answers: Sequence[Answer], step: int) -> list[Answer]:
+    prompts = [_prompt_behind(answer, prepared, step) for answer in answers]
+    answers = [_rescored(prompt, answer) for prompt, answer in zip(prompts, answers, strict=True)]
+    graded = grading.grade(prompts, answers)
+    for scenario in {answer.scenario for answer in graded}:
+        own = [answer for answer in graded if answer.scenario == scenario]
+        if len(failed := [answer for answer in own if answer.failure]) > MOST_MISSING * len(own):
+            raise GradingError(
+                f"Grading failed for {len(failed)} of {len(own)} answers of {scenario!r} at step {step}, "
+                f"too many for a score: {failed[0].failure}."
+            )
+    return graded
+
+
+def _prompt_behind(answer: Answer, prepared: PreparedBank, step: int) -> Prompt:
+    if not prepared.would_ask(answer):
+        raise InputError(
+            f"Item {answer.item_id!r} is gone, or has another prompt or decoding than it had at step {step}. "
+            "Change only the grading, or run the model again with `tinyops eval`."
+        )
+    prompt = prepared.prompt_for(answer.item_id)
+    if not (answer.prompt or prompt.options):
+        raise InputError("The run holds no outputs, since its bank is private. Use `tinyops eval`, which caches them.")
+    return prompt
+
+
+def _rescored(prompt: Prompt, answer: Answer) -> Answer:
+    scoring, answer = prompt.protocol.scoring, replace(answer, scenario=prompt.item.scenario)
+    if isinstance(scoring, Generation):
+        return answer
+    return replace(answer, **scoring.outcome(prompt.options, np.array(answer.log_likelihoods)))

@@ -1,0 +1,1 @@
+"""The watcher scores every checkpoint that a trainer saves."""
