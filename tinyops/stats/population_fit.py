@@ -1,6 +1,7 @@
 """Fitting a `Population`. Every step is linear in the number of models and in the number of items."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy.special import expit, logit
@@ -142,30 +143,48 @@ def _votes(residuals: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return (1 + copies) ** -COPY_POWER
 
 
+class _GivenStart(np.random.RandomState):
+    """This stand-in for a random state hands `randomized_svd` a starting matrix drawn from the bank's own generator."""
+
+    def __init__(self, start: np.ndarray) -> None:
+        self._start = start
+
+    def normal(self, *_: Any, **__: Any) -> Any:
+        return self._start
+
+
 def _leading_directions(rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """(items, factors) right singular vectors, by a randomised range finder where there are many rows."""
-    count = min(FACTORS, len(rows) // 2)
+    """Return the (items, factors) leading right singular vectors, by a randomised SVD where there are many rows."""
+    from sklearn.utils.extmath import randomized_svd
+
     if len(rows) > 4 * FACTORS:
-        span = rng.standard_normal((len(rows), 2 * FACTORS), dtype=np.float32)
-        for _ in range(2):
-            span = np.linalg.qr(rows @ (rows.T @ span))[0]
-        rows = span.T @ rows
+        start = _GivenStart(rows.T @ rng.standard_normal((len(rows), 2 * FACTORS), dtype=np.float32))
+        _, sizes, directions = randomized_svd(
+            rows, 2 * FACTORS, n_iter=1, power_iteration_normalizer="QR", transpose=False, random_state=start
+        )
+        return directions[_leading(sizes**2, FACTORS)].T
+    # With few rows, the eigenvectors of their products give the exact answer faster than an SVD.
     variance, mixes = np.linalg.eigh((rows @ rows.T).astype(float))
-    kept = np.flatnonzero(variance > LEAST_EIGENVALUE * variance.max() + TINY)[::-1][:count]
+    kept = _leading(variance, min(FACTORS, len(rows) // 2))
     return rows.T @ (mixes[:, kept] / np.sqrt(variance[kept])).astype(np.float32)
+
+
+def _leading(eigenvalues: np.ndarray, count: int) -> np.ndarray:
+    """Return the positions of up to `count` eigenvalues, largest first, without those that are rounding error."""
+    significant = np.sum(eigenvalues > LEAST_EIGENVALUE * eigenvalues.max() + TINY)
+    return np.argsort(eigenvalues, stable=True)[::-1][: min(count, significant)]
 
 
 def _likeness(curves: np.ndarray, abilities: np.ndarray, loadings: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Nyström features of a Gaussian kernel on an item's loadings and its difficulty for strong and weak models."""
+    from sklearn.kernel_approximation import Nystroem
+
     levels = at(curves, np.quantile(abilities, list(LIKENESS_LEVELS)))
     levels = logit(np.clip(levels, SCORE_MARGIN, 1 - SCORE_MARGIN)).T
     levels = (levels - levels.mean(axis=0)) / (levels.std(axis=0) + TINY) * list(LIKENESS_LEVELS.values())
     points = np.column_stack([levels, loadings[:, :LIKENESS_LOADINGS] * LOADING_WEIGHT * np.sqrt(len(loadings))])
     centres = rng.permutation(points)[:LIKENESS_CENTRES]
-
-    def kernel(some: np.ndarray) -> np.ndarray:
-        return np.exp(some @ centres.T - (np.sum(some**2, axis=1)[:, None] + np.sum(centres**2, axis=1)) / 2)
-
-    variance, mixes = np.linalg.eigh(kernel(centres))
-    kept = np.flatnonzero(variance > LEAST_EIGENVALUE * variance.max())[::-1][:LIKENESS_FEATURES]
-    return kernel(points) @ (mixes[:, kept] / np.sqrt(variance[kept]))
+    nystroem = Nystroem("rbf", gamma=0.5, n_components=len(centres), random_state=0).fit(centres)
+    # Nystroem gives a feature per centre. A few of their principal directions hold nearly all of the kernel.
+    _, sizes, directions = np.linalg.svd(nystroem.transform(centres))
+    return nystroem.transform(points) @ directions[_leading(sizes**2, LIKENESS_FEATURES)].T
