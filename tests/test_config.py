@@ -21,6 +21,16 @@ def test_values_mean_what_they_look_like(tmp_path):
     assert read(tmp_path, text) == expected | {"x": None}
 
 
+@pytest.mark.parametrize("value", ["0x1F", "0o7", "1_000", "2024-01-02T10:00:00Z", "=", ".nan", "no", "-007"])
+@pytest.mark.parametrize("directive", ["", "%YAML 1.1\n---\n"])
+def test_what_may_be_an_id_or_an_answer_stays_text(tmp_path, directive, value):
+    assert read(tmp_path, f"{directive}answer: {value}") == {"answer": value}
+
+
+def test_utf_16_is_read(tmp_path):
+    assert read(tmp_path, "a: é".encode("utf-16")) == {"a": "é"}
+
+
 def test_a_merged_key_may_be_overridden(tmp_path):
     assert read(tmp_path, "a: &a {x: 1, y: 2}\nb: {<<: *a, y: 3}")["b"] == {"x": 1, "y": 3}
 
@@ -29,13 +39,14 @@ def test_a_merged_key_may_be_overridden(tmp_path):
     ("text", "message"),
     [
         ("shots: 5\nchat: true\nshots: 0\n", "line 3 .*'shots' is set twice"),
+        ("a: &a {x: 1}\nb: {<<: *a, y: 2, y: 3}", "line 2 .*'y' is set twice"),
         ("a:\n\tb: 1\n", "line 2 is not valid YAML"),
         ("a: !!python/name:os.getcwd\n", "line 1 is not valid YAML"),
         ("a: é".encode("cp1252"), "UTF-8"),
         (BOMB, "over the limit"),
         ("&a [*a]", "holds itself"),
     ],
-    ids=["twice", "tab", "code", "encoding", "aliases", "cycle"],
+    ids=["twice", "twice beside a merge", "tab", "code", "encoding", "aliases", "cycle"],
 )
 def test_a_fault_is_one_line(tmp_path, text, message):
     with pytest.raises(InputError, match=f"^[^\n]*{message}[^\n]*$"):
@@ -50,6 +61,7 @@ def test_a_fault_is_one_line(tmp_path, text, message):
         "judge_url: [postgresql://me:S3CRET@host/db]",
         "tracking_uri: 'postgresql://me:S3CRET@host/db",
         "webhook_url: hooks.example/S3CRET",
+        "webhook_url: https://hooks.example/S3CRET\nwebhook_url: https://hooks.example/S3CRET",
     ],
 )
 def test_a_fault_in_the_settings_shows_no_password(tmp_path, text):

@@ -7,13 +7,17 @@ from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
-import yaml
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
+from ruamel.yaml import YAML, SafeConstructor, ScalarNode, VersionedResolver
+from ruamel.yaml.error import MarkedYAMLError
+from ruamel.yaml.reader import ReaderError
 
 from tinyops.errors import InputError
 from tinyops.privacy import WEB_SCHEMES, without_logins
 
-MOST_YAML_BYTES = 4 * 2**20
+MAX_YAML_BYTES = 4 * 2**20
+_STAYS_TEXT = re.compile(r"[-+]?0(\d+|[box]\w+)|\d{4}-.*|.*_.*|=|[-+]?\.(Inf|INF|nan|NaN|NAN)")
+"""Values that the library would convert, although they are more likely ids or answers: `007`, `0x1F`, dates, `1_2`."""
 
 
 class Frozen(BaseModel):
@@ -42,43 +46,38 @@ def _check_login(address: str) -> str:
 Address = Annotated[str, AfterValidator(_check_login)]
 
 
-class _Loader(yaml.SafeLoader):
-    """Plain values as in YAML 1.2, so that `no`, `007`, `12:30` and dates stay text, and no key twice."""
+class _Resolver(VersionedResolver):
+    processing_version = (1, 2)  # even under a `%YAML 1.1` line, by which `no` would be false
 
-    yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
+        is_text = kind is ScalarNode and _STAYS_TEXT.fullmatch(value)
+        return self.DEFAULT_SCALAR_TAG if is_text else super().resolve(kind, value, implicit)
 
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
+
+class _Constructor(SafeConstructor):
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        # The library's own check quotes the values, which may be secrets, and is skipped beside a `<<` key.
+        first: dict[str, ScalarNode] = {}
         for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:
-                    raise yaml.MarkedYAMLError(problem=f"{key.value!r} is set twice", problem_mark=key.start_mark)
-                seen.add(key.value)
+            if isinstance(key, ScalarNode) and first.setdefault(key.value, key) is not key:
+                raise MarkedYAMLError(problem=f"{key.value!r} is set twice", problem_mark=key.start_mark)
         return super().construct_mapping(node, deep)
 
 
-for _kind, _pattern in {
-    "null": r"~|null|Null|NULL|",
-    "bool": r"true|True|TRUE|false|False|FALSE",
-    "int": r"[-+]?(0|[1-9][0-9]*)",
-    "float": r"[-+]?(([0-9]+\.[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?|[0-9]+[eE][-+]?[0-9]+|\.inf)",
-    "merge": r"<<",
-}.items():
-    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_kind}", re.compile(f"(?:{_pattern})$"), None)
-
-
 def read_yaml(path: Path) -> Any:
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Resolver, yaml.Constructor = _Resolver, _Constructor
     try:
-        if (size := path.stat().st_size) > MOST_YAML_BYTES:
-            raise InputError(f"{path} has {size:,} bytes, and the limit is {MOST_YAML_BYTES:,}. Check the path.")
-        content = yaml.load(path.read_bytes(), _Loader)
-        if _expanded_size(content, {}) > MOST_YAML_BYTES:
-            raise InputError(f"{path} is over the limit of {MOST_YAML_BYTES:,} bytes with its aliases. Use fewer.")
+        if (size := path.stat().st_size) > MAX_YAML_BYTES:
+            raise InputError(f"{path} has {size:,} bytes, and the limit is {MAX_YAML_BYTES:,}. Check the path.")
+        content = yaml.load(path)
+        if _expanded_size(content, {}) > MAX_YAML_BYTES:
+            raise InputError(f"{path} is over the limit of {MAX_YAML_BYTES:,} bytes with its aliases. Use fewer.")
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    except yaml.reader.ReaderError as error:
+    except ReaderError as error:
         raise InputError(f"Cannot read {path}: it is not plain UTF-8 text. Save it as UTF-8.") from error
-    except yaml.MarkedYAMLError as error:
+    except MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise InputError(
             f"{path}, line {line} is not valid YAML: {without_logins(str(error.problem))}. "
