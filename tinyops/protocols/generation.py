@@ -19,8 +19,8 @@ from tinyops.errors import InputError
 from tinyops.protocols import extractors, mmlu_pro
 from tinyops.protocols.graders import Grader
 from tinyops.protocols.likelihood import Fields, choice_letters, right_index
-from tinyops.protocols.templates import Template, evaluate, render
 from tinyops.protocols.thinking import DEFAULT_TAGS, USUAL_TAGS, Tags
+from tinyops.templates import Template, evaluate, render
 
 Text = Annotated[str, StringConstraints(min_length=1)]
 _ANSWER = "{{ answer }}"

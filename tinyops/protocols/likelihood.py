@@ -9,7 +9,7 @@ from pydantic import StringConstraints
 
 from tinyops.config import Frozen
 from tinyops.errors import InputError
-from tinyops.protocols.templates import Template, render
+from tinyops.templates import Template, render
 
 Fields = Mapping[str, Any]
 

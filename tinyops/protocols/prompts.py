@@ -11,8 +11,8 @@ from tinyops.errors import InputError
 from tinyops.protocols.generation import Generation
 from tinyops.protocols.likelihood import Option
 from tinyops.protocols.protocol import Protocol
-from tinyops.protocols.templates import render
 from tinyops.records import Item
+from tinyops.templates import render
 
 _FORMAT = {"separator", "delimiter", "bos", "chat", "chat_template", "chat_options"}
 _DECODING = {"max_tokens", "stop", "temperature", "top_p"}

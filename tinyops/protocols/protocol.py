@@ -12,8 +12,8 @@ from tinyops.protocols.equivalence import Equivalence
 from tinyops.protocols.generation import Generation
 from tinyops.protocols.likelihood import Choice, Cloze, Fields, Letter, TrueMass
 from tinyops.protocols.marking import Marker, graded_text, score_of
-from tinyops.protocols.templates import Template
 from tinyops.records import Item, Weighting
+from tinyops.templates import Template
 
 ANY_SUBSCENARIO = "*"
 _EQUIVALENCE = Equivalence()  # its process starts at the first use, and would take a second for each call

@@ -1,24 +1,22 @@
 """Items from a data set or a file whose fields have other names."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from functools import cache
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from jinja2 import StrictUndefined, TemplateSyntaxError, Undefined
-from jinja2.sandbox import ImmutableSandboxedEnvironment
-from pydantic import field_validator
+from jinja2 import Undefined
+from pydantic import AfterValidator
 
 from tinyops.config import Frozen, read_yaml, validating
 from tinyops.errors import InputError, first_line
 from tinyops.readers.limits import check_limit
+from tinyops.templates import check_syntax, compile_expression, compile_template
 
 FIELDS = ("item_id", "scenario", "subscenario", "question", "choices", "answer", "solution")
 Record = tuple[str, dict[str, Any]]
 """Where a row stands, and its cells by name."""
-
-_SANDBOX = ImmutableSandboxedEnvironment(undefined=StrictUndefined)
+Formula = Annotated[str, AfterValidator(lambda formula: check_syntax(formula) if "{{" in formula else formula)]
 
 
 class ItemSource(Frozen):
@@ -30,19 +28,8 @@ class ItemSource(Frozen):
     split: str = "test"
     revision: str | None = None
     scenario: str | None = None
-    fields: dict[str, str] = {}  # noqa: RUF012
+    fields: dict[str, Formula] = {}  # noqa: RUF012
     """Each is a column's name, a Jinja expression (`choices.text`) or a template (`q_{{ position }}`)."""
-
-    @field_validator("fields")
-    @classmethod
-    def _check_syntax(cls, fields: dict[str, str]) -> dict[str, str]:
-        for name, formula in fields.items():
-            try:
-                if "{{" in formula:
-                    _compiled(formula)
-            except TemplateSyntaxError as error:
-                raise ValueError(f"the template of {name!r}: {first_line(error)}") from error
-        return fields
 
 
 def read_item_sources(path: Path) -> list[ItemSource]:
@@ -93,7 +80,9 @@ def _evaluate(name: str, formula: str, row: dict[str, Any], place: str) -> Any:
     if formula in row:
         return row[formula]
     try:
-        value = _compiled(formula)(row)
+        if "{{" in formula:
+            return compile_template(formula.removesuffix("\n")).render(row)  # a YAML block ends in a line break
+        value = compile_expression(formula, undefined_to_none=False)(row)
         for part in value if isinstance(value, list) else [value]:
             if isinstance(part, Undefined):
                 str(part)  # raises, and names what is undefined
@@ -103,10 +92,3 @@ def _evaluate(name: str, formula: str, row: dict[str, Any], place: str) -> Any:
             f"The row has: {', '.join(map(repr, row))}."
         ) from error
     return value
-
-
-@cache
-def _compiled(formula: str) -> Callable[[dict[str, Any]], Any]:
-    if "{{" in formula:
-        return _SANDBOX.from_string(formula).render
-    return _SANDBOX.compile_expression(formula, undefined_to_none=False)

@@ -18,29 +18,24 @@ _SANDBOX.globals["letters"] = ascii_uppercase
 _SANDBOX.filters["regex_replace"] = lambda text, pattern, replacement: re.sub(pattern, replacement, text)
 del _SANDBOX.filters["random"], _SANDBOX.globals["lipsum"]  # a prompt must be the same every time
 
-
-@lru_cache(maxsize=1024)
-def _compiled(template: str) -> jinja2.Template:
-    return _SANDBOX.from_string(template)
+compile_template = lru_cache(maxsize=1024)(_SANDBOX.from_string)
+compile_expression = lru_cache(maxsize=1024)(_SANDBOX.compile_expression)
 
 
-_expression = lru_cache(maxsize=1024)(_SANDBOX.compile_expression)
-
-
-def _check_syntax(template: str) -> str:
+def check_syntax(template: str) -> str:
     try:
-        _compiled(template)
+        compile_template(template)
     except jinja2.TemplateSyntaxError as error:
         raise ValueError(f"line {error.lineno} of the template: {first_line(error)}") from error
     return template
 
 
-Template = Annotated[str, AfterValidator(_check_syntax)]
+Template = Annotated[str, AfterValidator(check_syntax)]
 
 
 def render(template: str, fields: Mapping[str, Any]) -> str:
-    with _running():
-        return _compiled(template).render(fields)
+    with _as_input_error():
+        return compile_template(template).render(fields)
 
 
 def evaluate(template: str, fields: Mapping[str, Any]) -> Any:
@@ -48,12 +43,12 @@ def evaluate(template: str, fields: Mapping[str, Any]) -> Any:
     text = render(template, fields)
     if not (match := re.fullmatch(r"(?s)\{\{-?((?:(?!\}\}).)*?)-?\}\}\s*", template)):
         return text
-    with _running():
-        return _expression(match[1])(fields)
+    with _as_input_error():
+        return compile_expression(match[1])(fields)
 
 
 @contextmanager
-def _running() -> Iterator[None]:
+def _as_input_error() -> Iterator[None]:
     try:
         yield
     except Exception as error:  # a template is a small program, and can raise anything
