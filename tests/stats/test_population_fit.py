@@ -3,7 +3,7 @@ import pytest
 from scipy.spatial.distance import cdist
 
 from tinyops.stats import population_fit
-from tinyops.stats.constants import FACTORS
+from tinyops.stats.population_fit import FACTORS
 
 
 def test_the_randomised_svd_starts_from_the_banks_own_draw():

@@ -1,1 +1,1 @@
-"""Statistics: arrays in, arrays out."""
+"""The statistics take arrays and return arrays, and know nothing of files, models or MLflow."""

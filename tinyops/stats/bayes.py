@@ -1,4 +1,4 @@
-"""Bayes@N (Hariri et al., 2025, arXiv 2510.04265) and Pass@k, from repeated trials of the same items."""
+"""Bayes@N (Hariri et al., 2025, arXiv 2510.04265) and Pass@k summarise repeated trials of the same items."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from tinyops.errors import InputError
 
 @dataclass(frozen=True, slots=True)
 class Posterior:
-    """The expected score on the asked items, with its 95% credible interval."""
+    """A posterior gives a model's expected score on the asked items, with its 95% credible interval."""
 
     mean: float
     std: float
@@ -22,9 +22,20 @@ class Posterior:
 
 
 def bayes_at_n(outcomes: ArrayLike, weights: ArrayLike | None = None, prior: ArrayLike | None = None) -> Posterior:
-    """`outcomes` is (items, trials) of categories 0, 1, ..., with NaN for a trial that is missing.
+    """Return the posterior of a model's expected score, from repeated trials of the same items.
 
-    `weights` is what each category is worth, [0, 1] by default. `prior` holds earlier trials of the same items.
+    Args:
+        outcomes: An (items, trials) table of categories 0, 1, ..., with NaN for a missing trial.
+        weights: The score that each category is worth. By default there are two, worth 0 and 1.
+        prior: Earlier trials of the same items, in the same form as `outcomes`.
+
+    Returns:
+        The posterior's `mean` and `std`, and the `low` and `high` ends of its 95% credible interval.
+
+    Example:
+        >>> posterior = tinyops.bayes_at_n([[1, 1, 0], [1, 1, 1]])
+        >>> round(posterior.mean, 2), round(posterior.std, 2)
+        (0.7, 0.13)
     """
     worth = _numbers((0, 1) if weights is None else weights, "weights")
     if worth.ndim != 1 or not len(worth) or not np.isfinite(worth).all():
@@ -41,7 +52,7 @@ def bayes_at_n(outcomes: ArrayLike, weights: ArrayLike | None = None, prior: Arr
 
 
 def posterior_from_counts(counts: np.ndarray, worth: np.ndarray) -> Posterior:
-    """`counts` is (items, categories). Each item has a uniform Dirichlet prior."""
+    """Return the posterior from (items, categories) counts, under a uniform Dirichlet prior for each item."""
     totals = (counts + 1).sum(axis=1, keepdims=True)
     chances = (counts + 1) / totals
     means = chances @ worth
@@ -52,7 +63,19 @@ def posterior_from_counts(counts: np.ndarray, worth: np.ndarray) -> Posterior:
 
 
 def pass_at_k(outcomes: ArrayLike, k: int) -> float:
-    """The chance that one of `k` trials is right, averaged over items. `outcomes` is (items, trials) of 0, 1 or NaN."""
+    """Return the chance that at least one of `k` trials of an item is right, averaged over the items.
+
+    Args:
+        outcomes: An (items, trials) table of 0 and 1, with NaN for a missing trial.
+        k: The number of attempts. Every item needs at least that many trials.
+
+    Returns:
+        The unbiased estimate of Pass@k, from 0 to 1.
+
+    Example:
+        >>> tinyops.pass_at_k([[1, 0, 0, 0], [1, 1, 1, 1]], k=2)
+        0.75
+    """
     counts = _count(outcomes, 2, "outcomes")
     wrong, trials = counts[:, :1], counts.sum(axis=1, keepdims=True)
     if not counts.size or not 1 <= k <= trials.min():
@@ -62,7 +85,20 @@ def pass_at_k(outcomes: ArrayLike, k: int) -> float:
 
 
 def rank_with_ties(posteriors: Sequence[Posterior], confidence: float = 0.95) -> list[int]:
-    """Ranks in the manner of 1, 2, 2, 4. Neighbours tie unless their order has `confidence`."""
+    """Rank models by their posterior means, and let neighbours tie where their order is uncertain.
+
+    Args:
+        posteriors: One result of `bayes_at_n` per model.
+        confidence: How sure the order of two neighbours must be for their ranks to differ.
+
+    Returns:
+        Each model's rank, in the order given. Ties are numbered as in 1, 2, 2, 4.
+
+    Example:
+        >>> posteriors = [tinyops.bayes_at_n([[1] * right + [0] * (20 - right)]) for right in (2, 18, 17)]
+        >>> tinyops.rank_with_ties(posteriors)
+        [3, 1, 1]
+    """
     order = sorted(range(len(posteriors)), key=lambda index: -posteriors[index].mean)
     ranks = [1] * len(order)
     for place, (above, below) in enumerate(pairwise(order), start=2):
@@ -80,6 +116,7 @@ def _numbers(values: ArrayLike, name: str) -> np.ndarray:
 
 
 def _count(outcomes: ArrayLike, categories: int, name: str) -> np.ndarray:
+    """Return the (items, categories) counts of a table of outcomes, which errors call `name`."""
     table = np.atleast_2d(_numbers(outcomes, name))
     if table.ndim != 2:
         raise InputError(f"The {name} must have a row per item and a column per trial, not the shape {table.shape}.")

@@ -1,25 +1,31 @@
-"""The posterior of a model's score on a scenario, given its answers to some items."""
+"""A belief is the posterior of a model's score on a scenario, given its answers to some of the items."""
 
 import numpy as np
 from scipy.linalg.lapack import dposv
 from scipy.special import softmax
 
-from tinyops.stats.constants import (
-    ABILITY_PRIOR,
-    ABILITY_STEPS,
-    ABILITY_TOLERANCE,
-    ITEM_TRUST,
-    LEAST_SPREAD,
-    LINEAR_RANGE,
-    SUREST_CURVE,
-)
 from tinyops.stats.population import GRID, ability_of
 from tinyops.stats.prior import Prior, Scenario
 from tinyops.stats.threads import one_thread
 
+ABILITY_PRIOR = 2.5
+"""The standard deviation of a weak prior on ability, centred on the median reference model."""
+SUREST_CURVE = 0.98
+"""The most that a curve is believed in the search for the ability, so that a few surprises do not move it far."""
+ABILITY_STEPS, ABILITY_TOLERANCE = 3, 0.15
+LINEAR_RANGE = 1.0
+"""The distance in ability over which the curves are about straight. It limits each step, and `ability_std`."""
+LEAST_SPREAD = 0.7
+"""The least standard deviation of a score, in answers. So n equal answers leave room for 3/n: the rule of three."""
+ITEM_TRUST = 0.6
+"""The share of the patterns that counts in predicting one item. They hold noise, which cancels only in a score."""
+
 
 class Belief:
-    """A mixture of one normal law for each of the prior's hypotheses, from the scores `given` on the items `asked`."""
+    """A belief is a mixture of normal distributions for the score, one for each of the prior's hypotheses.
+
+    It is conditioned on the scores `given` to the items at the positions `asked`.
+    """
 
     def __init__(self, prior: Prior, asked: np.ndarray, given: np.ndarray) -> None:
         self.prior, self.asked, scenario = prior, asked, prior.scenario
@@ -31,15 +37,15 @@ class Belief:
         for hypothesis, variances in enumerate(prior.variances.astype(float)):
             patterns, deviation = self._standardised(hypothesis)
             residuals = (given - prior.means[hypothesis, asked]) / deviation
-            pull, precision = residuals @ patterns, patterns.T @ patterns + np.diag(1 / variances)
-            root, solved, _ = dposv(precision.T, np.column_stack([pull, totals[hypothesis]]), lower=True)
-            misfit = residuals @ residuals - pull @ solved[:, 0]
-            volume = np.log(root.diagonal()).sum() + np.log(variances).sum() / 2 + np.log(deviation).sum()
-            found.append((-volume - misfit / 2, *totals[hypothesis] @ solved, misfit / max(len(asked), 1)))
+            projection, precision = residuals @ patterns, patterns.T @ patterns + np.diag(1 / variances)
+            root, solved, _ = dposv(precision.T, np.column_stack([projection, totals[hypothesis]]), lower=True)
+            misfit = residuals @ residuals - projection @ solved[:, 0]
+            log_volume = np.log(root.diagonal()).sum() + np.log(variances).sum() / 2 + np.log(deviation).sum()
+            found.append((-log_volume - misfit / 2, *totals[hypothesis] @ solved, misfit / max(len(asked), 1)))
             solutions.append(solved)
-        self._evidence, moved, variance, self._misfits = np.array(found).T
+        self._evidence, adjustment, variance, self._misfits = np.array(found).T
         self._coefficients, self._influence = np.moveaxis(np.array(solutions), 2, 0)
-        self._scores = scenario.weights[asked] @ given + prior.means @ self.rest + moved
+        self._scores = scenario.weights[asked] @ given + prior.means @ self.rest + adjustment
         self._variances = variance + prior.noise @ self.rest**2
         self.shares = self._shares(scenario.caution)
         """Each hypothesis's posterior chance."""
@@ -47,16 +53,16 @@ class Belief:
 
     @property
     def changed(self) -> float:
-        """The chance that some of the model's answers do not follow the bank."""
+        """Return the probability that some of the model's answers do not follow the bank."""
         return float(self.shares @ (self.prior.replaced > 0))
 
     @property
     def unrelated(self) -> float:
-        """The chance that none of them do."""
+        """Return the probability that none of the model's answers follow the bank."""
         return float(self.shares @ (self.prior.replaced == 1))
 
     def under(self, caution: float) -> tuple[float, float]:
-        """Return the score and its standard deviation, for a bank of this caution."""
+        """Return the score and its standard deviation, if `caution` is the novelty expected of a model."""
         shares = self._shares(caution)
         score = shares @ self._scores
         variance = shares @ (self._variances + (self._scores - score) ** 2) * max(1, shares @ self._misfits)
@@ -91,16 +97,16 @@ class Belief:
 
 @one_thread()
 def believe(scenario: Scenario, scores: np.ndarray) -> Belief:
-    """Return the belief that follows from (items,) scores with NaN where there is none, in whatever order they came."""
+    """Return the posterior of a model's score, from its (items,) scores with NaN where it was not asked."""
     asked, population = np.flatnonzero(~np.isnan(scores)), scenario.population
     given, chance = scores[asked], np.clip(population.curves[:, asked], 1 - SUREST_CURVE, SUREST_CURVE)
     fit = np.log(chance) @ given + np.log(1 - chance) @ (1 - given)
     posterior = softmax(fit - ((GRID - scenario.typical_abilities[0]) / ABILITY_PRIOR) ** 2 / 2)
     ability = posterior @ GRID
-    doubt = min(np.sqrt(posterior @ (GRID - ability) ** 2), LINEAR_RANGE)
+    ability_std = min(np.sqrt(posterior @ (GRID - ability) ** 2), LINEAR_RANGE)
     # The prior is linear about one ability, so it is moved until that agrees with the score.
     for _ in range(ABILITY_STEPS):
-        belief = Belief(Prior(scenario, ability, doubt), asked, given)
+        belief = Belief(Prior(scenario, ability, ability_std), asked, given)
         step = np.clip(ability_of(belief.score) - ability, -LINEAR_RANGE, LINEAR_RANGE)
         if abs(step) < ABILITY_TOLERANCE:
             break

@@ -1,4 +1,4 @@
-"""The hierarchical multidimensional IRT model of Maia Polo et al. (2024), fitted by variational inference."""
+"""The multidimensional IRT model of Maia Polo et al. (2024) is fitted here, by variational inference in Pyro."""
 
 import numpy as np
 import pyro
@@ -9,9 +9,13 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from tinyops.stats.gp_irt import Irt, binarise
 
-STEPS = 150
-LEARNING_RATE = 0.1
+STEPS, LEARNING_RATE = 150, 0.1
 FIRST_SPREAD = 0.1
+"""The standard deviation with which every variational factor starts."""
+CENTRE_VARIANCE = 10
+"""The prior variance of the mean of the abilities, of the discriminations and of the difficulties."""
+LEAST_SLOPE = 0.05
+"""The floor of the link's slope, so that an item that nearly all models solve or fail starts from finite values."""
 
 
 def calibrate(scores: np.ndarray, thresholds: np.ndarray, dimensions: int, seed: int) -> Irt:
@@ -26,7 +30,7 @@ def calibrate(scores: np.ndarray, thresholds: np.ndarray, dimensions: int, seed:
         drawn = {}
         for name, start in starts.items():
             ones = torch.ones(start.shape[1], device=device)
-            centre = pyro.sample(f"{name}_centre", dist.Normal(zero, 10**0.5 * ones).to_event(1))
+            centre = pyro.sample(f"{name}_centre", dist.Normal(zero, CENTRE_VARIANCE**0.5 * ones).to_event(1))
             precision = pyro.sample(f"{name}_precision", dist.Gamma(ones, ones).to_event(1))
             drawn[name] = pyro.sample(name, dist.Normal(centre, precision.rsqrt()).expand(start.shape).to_event(2))
         logits = drawn["ability"] @ drawn["discrimination"].T - drawn["difficulty"].T
@@ -62,11 +66,11 @@ def calibrate(scores: np.ndarray, thresholds: np.ndarray, dimensions: int, seed:
 
 
 def _start_from_svd(outcome: torch.Tensor, seen: torch.Tensor, dimensions: int) -> dict[str, torch.Tensor]:
-    """The best low-rank fit to the answers, carried to the logit scale by the link's slope at each item's mean."""
+    """Return starting values: a low-rank fit to the answers, taken to logits by the link's slope at each item."""
     solved = (outcome.sum(0) + 0.5) / (seen.sum(0) + 1)
     rank = min(dimensions, *outcome.shape)
     left, size, right = torch.svd_lowrank((outcome - solved) * seen, q=rank, niter=4)
-    slope = (solved * (1 - solved)).clamp(min=0.05)
+    slope = (solved * (1 - solved)).clamp(min=LEAST_SLOPE)
     root = len(outcome) ** 0.5
     padding = (0, dimensions - rank)
     return {

@@ -1,4 +1,7 @@
-"""What one evaluation says against a bank, and how that adds up over a run. docs/drift.md has the reasons."""
+"""Drift signals measure how far one evaluation disagrees with its bank, and a filter accumulates them over a run.
+
+docs/drift.md has the reasons.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +12,7 @@ import numpy as np
 LEVELS = np.arange(-7.95, 8, 0.1)
 """The values that a signal's lasting level may take, in tolerances."""
 OWN_SPREAD = 2 / 3
-"""Of the error that each checkpoint has for itself, relative to that which a calm run's checkpoints share."""
+"""The spread of each checkpoint's own error, relative to the error that all checkpoints of a calm run share."""
 DRIFT_AT_START, DRIFT_LATER, CHANGE = 0.3, 0.003, 0.001
 """The prior chances of drift from the first evaluation, of drift from any other, and of a new calm level."""
 OUTLIER = 0.002
@@ -19,17 +22,26 @@ QUIET_ODDS, CLOSING_ODDS = 0.01, 0.1
 OVERDISPERSION = 1.2
 """Held-out models' residuals have about this much more variance than the reference models' own."""
 STRATA = 6
+"""The number of bands of difficulty within which anchors are compared with other items."""
+DRIFTED_LEVEL, DRIFTED_LOG_SPREAD, DRIFTED_FLOOR = 2, 0.25, 0.01
+"""A drifted level is log-normal about this many tolerances, with a floor that keeps every level possible."""
+LEAST_SPREAD, LEAST_INFORMATION, LEAST_VARIANCE = 0.1, 0.1, 0.05
+"""The floors of calm runs' spread in tolerances, of the curves' sum of squares, and of the answers' variance."""
 
 
 class Reading(NamedTuple):
+    """A reading is one evaluation's value of a signal, with its sampling variance."""
+
     value: float
     variance: float
 
 
 @dataclass(frozen=True)
 class Track:
+    """A track is what a signal's readings say so far about drift."""
+
     odds: float
-    """That the signal's level is beyond the tolerance now."""
+    """The odds that the signal's level is now beyond the tolerance."""
     raised: bool
     """Whether the odds have passed the limit, and have not fallen to `CLOSING_ODDS` since."""
     onset: int
@@ -37,14 +49,15 @@ class Track:
 
 
 def track(readings: Sequence[Reading], tolerance: float, spread: float, limit: float, two_sided: bool) -> Track:
-    """Filter a level that stays as it is from one reading to the next, or now and then jumps.
+    """Return the state of a signal after its readings, by filtering a level that is steady but may now and then jump.
 
     `spread` is the level's standard deviation among calm runs.
     """
-    spread = max(spread / tolerance, 0.1)
+    spread = max(spread / tolerance, LEAST_SPREAD)
     beyond = (np.abs(LEVELS) if two_sided else LEVELS) > 1
     calm = _normalised(~beyond * np.exp(-((LEVELS / spread) ** 2) / 2))
-    drifted = _normalised(beyond * (np.exp(-((np.log(np.abs(LEVELS) / 2) / 0.25) ** 2) / 2) + 0.01))
+    distance = np.log(np.abs(LEVELS) / DRIFTED_LEVEL) / DRIFTED_LOG_SPREAD
+    drifted = _normalised(beyond * (np.exp(-(distance**2) / 2) + DRIFTED_FLOOR))
     prior = (1 - DRIFT_AT_START) * calm + DRIFT_AT_START * drifted
     odds, raised, onset = 0.0, False, 0
     for count, (value, variance) in enumerate(readings, 1):
@@ -59,6 +72,7 @@ def track(readings: Sequence[Reading], tolerance: float, spread: float, limit: f
 
 
 def pooled(readings: Sequence[Reading]) -> Reading:
+    """Return the mean of independent readings, with its variance."""
     values, variances = np.array(readings).T
     return Reading(float(values.mean()), float(variances.mean() / len(values)))
 
@@ -72,7 +86,7 @@ def audit_error(
     weights: np.ndarray,
     dispersion: float,
 ) -> Reading:
-    """The estimate minus the true score, by the difference estimator, which is unbiased whatever is `expected`.
+    """Return the estimate minus the true score, by the difference estimator, which is unbiased for any `expected`.
 
     Arrays are (items,). The mask `audited` was drawn by weight from the mask `rest`, the items that are no anchors.
     """
@@ -84,15 +98,15 @@ def audit_error(
 
 
 def misfit(given: np.ndarray, curve: np.ndarray) -> Reading | None:
-    """One minus the slope of the answers on the items' curves: 0 as expected, 1 if unrelated, 2 if reversed."""
+    """Return one minus the slope of the answers on the items' curves: 0 as expected, 1 if unrelated, 2 if reversed."""
     centred = curve - curve.mean()
-    if (information := centred @ centred) < 0.1:
+    if (information := centred @ centred) < LEAST_INFORMATION:
         return None
-    return Reading(float(1 - centred @ given / information), float(max(given.var(), 0.05) / information))
+    return Reading(float(1 - centred @ given / information), float(max(given.var(), LEAST_VARIANCE) / information))
 
 
 def anchor_excess(given: np.ndarray, is_anchor: np.ndarray, curve: np.ndarray) -> Reading | None:
-    """How far anchors score above other items of like difficulty, with Mantel and Haenszel's weights for strata."""
+    """Return how far anchors score above other items of like difficulty, with Mantel–Haenszel weights for strata."""
     strata, residuals = curve.argsort(stable=True).argsort() * STRATA // len(curve), given - curve
     gaps, sizes = [], []
     for stratum in range(STRATA):

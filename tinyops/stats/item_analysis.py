@@ -1,4 +1,4 @@
-"""Classical and Rasch statistics that say which items are fit to judge a model by."""
+"""Classical and Rasch statistics show which items are fit to judge a model by."""
 
 import numpy as np
 from scipy.special import expit
@@ -9,7 +9,7 @@ STATISTICS = ("answers", "solved", "difficulty", "discrimination", "information"
 
 
 def analyse_items(scores: np.ndarray) -> dict[str, np.ndarray]:
-    """`STATISTICS` for each item, from one scenario's (models, items) scores with NaN where there is no answer.
+    """Return each item's `STATISTICS`, from one scenario's (models, items) scores with NaN where there is no answer.
 
     Discrimination is the correlation with ability. Information is p(1 − p), averaged over the models. Infit is the
     squared residuals over what the Rasch model expects: above 1, an item is noisier than its difficulty explains.

@@ -1,4 +1,4 @@
-"""Which items to ask a model: a random opening, then those that say most under the hypotheses that are still open.
+"""The staged estimator picks its items here: a random opening, then those that say most about the score.
 
 While a change is not ruled out, the best items include some that every reference model solves or fails. Once one is
 likely, the choice narrows to a random sample of the whole scenario.
@@ -16,7 +16,7 @@ from tinyops.stats.threads import one_thread
 
 def opening_items(scenario: Scenario) -> np.ndarray:
     """Return the first items for every model: a random sample by weight, stratified by subscenario and difficulty."""
-    order = _in_turn(scenario, scenario.weights, np.zeros(len(scenario.weights), bool))
+    order = _sampling_order(scenario, scenario.weights, np.zeros(len(scenario.weights), bool))
     if (spare := scenario.anchors - scenario.groups) >= 0:
         # Second items of a subscenario must leave enough of the budget for the other subscenarios.
         repeats = np.delete(np.arange(len(order)), np.unique(scenario.subscenarios[order], return_index=True)[1])
@@ -64,10 +64,10 @@ def pick(
     unmet = scenario.unmet(asked)
     unlike = shares @ np.maximum(prior.novelty / NOVELTIES[-1], prior.replaced > 0)
     # Where the bank says nothing about the model, a choice can only add bias, so every candidate is asked.
-    most = min(MOST_CANDIDATES, int(count * scenario.tuning.choice * (shares @ (prior.replaced < 1)) / unlike))
+    limit = min(MOST_CANDIDATES, int(count * scenario.tuning.choice * (shares @ (prior.replaced < 1)) / unlike))
     # Neyman's allocation. A free choice would seek out unusual items, which mislead about an unfamiliar model.
     items = _candidates(
-        scenario, _in_turn(scenario, scenario.weights * np.sqrt(noise), spent, offset), unmet, count, most
+        scenario, _sampling_order(scenario, scenario.weights * np.sqrt(noise), spent, offset), unmet, count, limit
     )
 
     # Pooling hides that the hypotheses' means differ, so losses and gains come in as two more patterns.
@@ -101,16 +101,16 @@ def pick(
     return items[chosen]
 
 
-def _candidates(scenario: Scenario, order: np.ndarray, unmet: np.ndarray, count: int, most: int) -> np.ndarray:
-    """Return from `count` to `most` of the first items in `order`, and the first of each `unmet` subscenario."""
+def _candidates(scenario: Scenario, order: np.ndarray, unmet: np.ndarray, count: int, limit: int) -> np.ndarray:
+    """Return from `count` to `limit` of the first items in `order`, and the first of each `unmet` subscenario."""
     usable = len(order) if scenario.retired is None else int(np.sum(~scenario.retired[order]))
     groups, firsts = np.unique(scenario.subscenarios[order], return_index=True)
-    return np.union1d(order[: max(count, min(most, usable))], order[firsts[unmet[groups]]])
+    return np.union1d(order[: max(count, min(limit, usable))], order[firsts[unmet[groups]]])
 
 
-def _in_turn(scenario: Scenario, sizes: np.ndarray, spent: np.ndarray, offset: float = 0) -> np.ndarray:
+def _sampling_order(scenario: Scenario, sizes: np.ndarray, spent: np.ndarray, offset: float = 0) -> np.ndarray:
     """Order the unspent items so that any first few are drawn in proportion to `sizes`. Retired items come last."""
-    turns, free = (scenario.lots + offset) % 1 / sizes, np.flatnonzero(~spent)
+    keys, free = (scenario.random_keys + offset) % 1 / sizes, np.flatnonzero(~spent)
     if scenario.retired is not None:
-        turns = turns + scenario.retired * turns.max()
-    return free[np.argsort(turns[free], stable=True)]
+        keys = keys + scenario.retired * keys.max()
+    return free[np.argsort(keys[free], stable=True)]

@@ -1,4 +1,4 @@
-"""How the reference models answer one scenario: a curve per item over ability, and how they depart from the curves."""
+"""A population describes how the reference models answer one scenario, by a curve per item and residual factors."""
 
 from dataclasses import dataclass, fields
 from functools import cached_property
@@ -6,19 +6,25 @@ from functools import cached_property
 import numpy as np
 from scipy.special import expit, logit
 
-from tinyops.stats.constants import LEAST_VARIANCE, SCORE_MARGIN, SHAPE_ABILITIES, SHAPES, TRUSTED_QUANTILE
-
 GRID = np.linspace(-6, 5, 45)
 """The abilities at which the curves are kept."""
+SHAPES, SHAPE_ABILITIES = 5, 12
+"""The size of the basis for how the curves change with ability, and the number of abilities that it is made from."""
+SCORE_MARGIN = 0.005
+"""Scores are kept this far from 0 and 1, so that their abilities are finite."""
+TRUSTED_QUANTILE = 0.97
+"""The top of the reference range. The few strongest models are too few to vouch for their own level."""
+LEAST_VARIANCE = 0.02
+"""This is added to an item's variance in standardising residuals, so that a lucky answer does not set a pattern."""
 
 
 def ability_of(score: np.ndarray | float) -> np.ndarray:
-    """Ability is the logit of the true score, kept finite at 0 and 1."""
+    """Return the ability that goes with a true score: its logit, kept finite at 0 and 1."""
     return logit(SCORE_MARGIN + (1 - 2 * SCORE_MARGIN) * np.clip(score, 0, 1))
 
 
 def at(curves: np.ndarray, ability: np.ndarray | float) -> np.ndarray:
-    """Interpolate (grid, ...) values."""
+    """Return (grid, ...) values, interpolated at one ability or several."""
     place = np.clip((np.asarray(ability) - GRID[0]) / (GRID[1] - GRID[0]), 0, len(GRID) - 1.001)
     below = place.astype(int)
     share = (place - below).astype(np.float32)[..., None]
@@ -26,11 +32,14 @@ def at(curves: np.ndarray, ability: np.ndarray | float) -> np.ndarray:
 
 
 def residual_scale(chance: np.ndarray) -> np.ndarray:
+    """Return the standard deviation by which the residuals of items with these chances are standardised."""
     return np.sqrt(chance * (1 - chance) + np.float32(LEAST_VARIANCE))
 
 
 @dataclass(frozen=True)
 class Population:
+    """A population holds each item's curve over ability, and how each reference model departs from the curves."""
+
     logits: np.ndarray  # (grid, items) of each item's expected score
     loadings: np.ndarray  # (items, factors) of the standardised residuals
     likeness: np.ndarray  # (items, features) whose products say which items an unfamiliar model would treat alike
@@ -44,7 +53,7 @@ class Population:
             object.__setattr__(self, field.name, np.asarray(getattr(self, field.name), dtype=np.float32))
 
     def arrays(self) -> dict[str, np.ndarray]:
-        """For storing. Half precision is far finer than any item's parameters are known."""
+        """Return the arrays to store. The large ones are in half precision, which is far finer than they are known."""
         half = ("logits", "loadings", "likeness")
         return {f.name: getattr(self, f.name).astype("f2" if f.name in half else "f4") for f in fields(self)}
 
@@ -54,7 +63,7 @@ class Population:
 
     @cached_property
     def known_range(self) -> tuple[float, float]:
-        """The lowest and the highest ability that the reference models vouch for."""
+        """Return the lowest and the highest ability that the reference models vouch for."""
         return float(self.abilities.min()), float(np.quantile(self.abilities, TRUSTED_QUANTILE))
 
     @cached_property
@@ -67,16 +76,16 @@ class Population:
 
     @cached_property
     def shapes(self) -> np.ndarray:
-        """(items, SHAPES): a basis for how the curves change within the reference range."""
+        """Return an (items, SHAPES) basis for how the curves change within the reference range."""
         curves = at(self.curves, np.linspace(self.abilities.min(), self.abilities.max(), SHAPE_ABILITIES))
         return np.ascontiguousarray(np.linalg.svd(curves - curves.mean(axis=0), full_matrices=False)[2][:SHAPES].T)
 
     @cached_property
     def shape_factors(self) -> np.ndarray:
-        """(grid, SHAPES): the curves in that basis."""
+        """Return the curves' (grid, SHAPES) coordinates in the basis of `shapes`."""
         return self.curves @ self.shapes
 
     def expected(self) -> np.ndarray:
-        """(models, items): the reference models' answers, as far as the curves and factors keep them."""
+        """Return the reference models' (models, items) answers, as far as the curves and factors keep them."""
         chance = at(self.curves, self.abilities)
         return chance + residual_scale(chance) * (self.factors @ self.loadings.T)

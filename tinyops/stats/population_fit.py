@@ -1,4 +1,4 @@
-"""Fitting a `Population`. Every step is linear in the number of models and in the number of items."""
+"""A `Population` is fitted here to the reference models' answers, in time linear in the models and in the items."""
 
 from dataclasses import replace
 from typing import Any
@@ -6,34 +6,32 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, logit
 
-from tinyops.stats.constants import (
-    COMPARED_MODELS,
-    COPY_CORRELATION,
-    COPY_POWER,
-    CURVE_SPREADS,
-    FACTORS,
-    KNOT_SPACING,
-    LARGEST_LOGIT,
-    LEAST_CHANCE,
-    LEAST_EIGENVALUE,
-    LIKENESS_CENTRES,
-    LIKENESS_FEATURES,
-    LIKENESS_LEVELS,
-    LIKENESS_LOADINGS,
-    LOADING_WEIGHT,
-    LONGEST_STEP,
-    NEWTON_STEPS,
-    OFF_RANGE_VARIANCE,
-    RASCH_PRECISION,
-    RASCH_STEPS,
-    SCORE_MARGIN,
-    TINY,
-)
-from tinyops.stats.population import GRID, Population, ability_of, at, residual_scale
+from tinyops.stats.constants import LEAST_CHANCE, TINY
+from tinyops.stats.population import GRID, SCORE_MARGIN, Population, ability_of, at, residual_scale
+
+FACTORS = 64
+"""The most factors of the residuals that are kept."""
+KNOT_SPACING = 1.0
+"""The distance in ability between the bumps that let an item's curve bend."""
+CURVE_SPREADS = {"level": 2.0, "slope": 0.4, "bend": 0.6}
+"""The standard deviations of the first prior of an item's curve, which is then learned from all the items."""
+OFF_RANGE_VARIANCE = 1.0
+"""The variance of an item's logit per squared unit of ability beyond the reference range. It flattens curves there."""
+LEAST_EIGENVALUE = 1e-4
+"""An eigenvalue under this share of the largest is taken for rounding error."""
+NEWTON_STEPS, LONGEST_STEP, LARGEST_LOGIT = 8, 1.5, 12
+RASCH_STEPS, RASCH_PRECISION = 12, 0.1
+COMPARED_MODELS, COPY_CORRELATION, COPY_POWER = 500, 0.2, 0.7
+"""A model's vote falls, by this power, with the number of others whose residuals correlate that much with its own."""
+LIKENESS_FEATURES, LIKENESS_CENTRES = 32, 200
+LIKENESS_LEVELS = {0.9: 1.0, 0.3: 0.6}
+"""The weight of an item's difficulty in its likeness to others, by the quantile of ability at which it is taken."""
+LIKENESS_LOADINGS, LOADING_WEIGHT = 4, 0.4
+"""The number of an item's loadings that count in its likeness, and their weight."""
 
 
 def fit_population(scores: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> Population:
-    """`scores` is (models, items) with NaN where there is no answer, and `weights` sum to 1."""
+    """Fit a population to (models, items) scores with NaN where there is no answer. The items' `weights` sum to 1."""
     seen = ~np.isnan(scores)
     scores = fill_missing(scores)
     true_scores = scores @ weights
@@ -61,7 +59,7 @@ def under_weights(population: Population, weights: np.ndarray) -> Population:
 
 
 def fill_missing(scores: np.ndarray) -> np.ndarray:
-    """Put a Rasch model's expectation where there is no answer."""
+    """Return the scores, with a Rasch model's expectation where there is no answer."""
     seen = ~np.isnan(scores)
     if seen.all():
         return scores
@@ -70,7 +68,7 @@ def fill_missing(scores: np.ndarray) -> np.ndarray:
 
 
 def rasch(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Abilities and difficulties of P = sigmoid(ability − difficulty), with a weak prior that keeps them finite."""
+    """Return abilities and difficulties for P = sigmoid(ability − difficulty), kept finite by a weak prior."""
     seen, given = ~np.isnan(scores), np.nan_to_num(scores)
     ability, easiness = (np.zeros(size, np.float32) for size in scores.shape)
     for _ in range(RASCH_STEPS):
@@ -85,7 +83,10 @@ def rasch(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _fit_curves(
     scores: np.ndarray, seen: np.ndarray, abilities: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each item's logistic regression on ability and on bumps along it, under a prior learned from all the items."""
+    """Return the items' (grid, items) logits and the models' votes.
+
+    Each curve is a logistic regression on ability and on bumps along it, under a prior learned from all the items.
+    """
     knots = np.arange(abilities.min() - KNOT_SPACING / 2, abilities.max() + KNOT_SPACING, KNOT_SPACING)
 
     def basis(ability: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -134,7 +135,7 @@ def _match_scores(logits: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 
 def _votes(residuals: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Less than 1 for a model whose residuals others repeat."""
+    """Return each model's weight in the fit, which is under 1 if other models repeat its residuals."""
     directions = residuals / (np.linalg.norm(residuals, axis=1, keepdims=True) + TINY)
     others = rng.permutation(len(residuals))[:COMPARED_MODELS]
     correlation = directions @ directions[others].T
@@ -176,7 +177,7 @@ def _leading(eigenvalues: np.ndarray, count: int) -> np.ndarray:
 
 
 def _likeness(curves: np.ndarray, abilities: np.ndarray, loadings: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Nyström features of a Gaussian kernel on an item's loadings and its difficulty for strong and weak models."""
+    """Return Nyström features of a Gaussian kernel on items' loadings and difficulty for strong and weak models."""
     from sklearn.kernel_approximation import Nystroem
 
     levels = at(curves, np.quantile(abilities, list(LIKENESS_LEVELS)))

@@ -1,4 +1,4 @@
-"""What to expect of a model's answers to a scenario, under each of a few hypotheses about the model.
+"""The prior says what to expect of a model's answers to a scenario, under each of a few hypotheses about the model.
 
     answers = mean + familiar patterns + ability + departures + noise
 
@@ -13,27 +13,26 @@ from functools import cached_property
 import numpy as np
 from scipy.special import softmax
 
-from tinyops.stats.constants import (
-    BUMPS,
-    CAUTIONS,
-    LARGE_CHANGE,
-    LEAST_CHANCE,
-    LEAST_DISPERSION,
-    NOVELTIES,
-    NOVELTY_SPREAD,
-    RELATIVE_RIDGE,
-    RIDGE,
-    TYPICAL_QUANTILES,
-    Tuning,
-)
+from tinyops.stats.constants import CAUTIONS, LEAST_CHANCE, NOVELTIES, Tuning
 from tinyops.stats.population import Population, ability_of, at, residual_scale
 
+NOVELTY_SPREAD = 1.6
+"""The standard deviation of the logarithm of novelty about the expected one."""
+LARGE_CHANGE = 0.45
+"""The share of the answers that a large change replaces."""
+BUMPS = 6
+"""The number of overlapping stretches into which the order of difficulty, and that of the file, are cut."""
+TYPICAL_QUANTILES = (0.5, 0.8, 0.2, 0.97)
+"""The quantiles of the reference abilities that stand for a model of which nothing is known."""
+LEAST_DISPERSION = 0.01
+RIDGE, RELATIVE_RIDGE = 1e-2, 1e-5
+"""These are added to the diagonal of the familiar patterns' covariance, which may be singular."""
 GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
 @dataclass(frozen=True)
 class Scenario:
-    """A scenario's items, and how its reference models answered them."""
+    """A scenario holds what the staged estimator knows of one benchmark: its items and its reference models."""
 
     population: Population
     weights: np.ndarray  # (items,) which sum to 1
@@ -48,7 +47,7 @@ class Scenario:
 
     @cached_property
     def groups(self) -> int:
-        """The number of subscenarios."""
+        """Return the number of subscenarios."""
         return int(self.subscenarios.max()) + 1
 
     def unmet(self, asked: np.ndarray) -> np.ndarray:
@@ -61,19 +60,19 @@ class Scenario:
 
     @cached_property
     def ease(self) -> np.ndarray:
-        """Each item's mean chance over the reference range."""
+        """Return each item's mean chance of a right answer over the reference range."""
         return at(self.population.curves, self.typical_abilities).mean(axis=0)
 
     @cached_property
-    def lots(self) -> np.ndarray:
-        """A uniform number per item, such that those below any cut are a sample stratified as `departures` are."""
+    def random_keys(self) -> np.ndarray:
+        """Return a uniform number per item. Those under any cut form a sample stratified by subscenario and ease."""
         rng = np.random.default_rng(self.seed)
         places = np.lexsort((rng.random(len(self.ease)), self.ease, self.subscenarios)).argsort()
         return (rng.random() + places * GOLDEN_RATIO) % 1
 
     @cached_property
     def departures(self) -> np.ndarray:
-        """The (items, departures) patterns in which a model may differ from every reference model."""
+        """Return the (items, departures) patterns in which a model may differ from every reference model."""
         size, groups = len(self.weights), self.groups
         broad = [np.ones((size, 1)), *([np.eye(groups, dtype=np.float32)[self.subscenarios]] if groups > 1 else [])]
         local = [
@@ -86,19 +85,19 @@ class Scenario:
 
 
 class Prior:
-    """The hypotheses about a model of about `ability`, give or take `doubt`, before its answers are counted.
+    """A prior holds the hypotheses about a model of about `ability`, give or take `ability_std`, before it answers.
 
     The first hypotheses are the `NOVELTIES`, under which every answer follows the bank. Under the others a share of
     the answers is `replaced` by answers that average `replacement`: wrong ones, right ones, or unrelated ones.
     """
 
-    def __init__(self, scenario: Scenario, ability: float, doubt: float) -> None:
+    def __init__(self, scenario: Scenario, ability: float, ability_std: float) -> None:
         self.scenario, population, tuning = scenario, scenario.population, scenario.tuning
         self.curve, self._slope = at(population.curves, ability), at(population.slopes, ability)
         self._scale = residual_scale(self.curve)
         lowest, highest = population.known_range
-        self._beyond = max(0.0, ability + doubt / 2 - highest, lowest - ability)
-        shift, self._root, dispersion = self._neighbours(ability, doubt)
+        self._beyond = max(0.0, ability + ability_std / 2 - highest, lowest - ability)
+        shift, self._root, dispersion = self._neighbours(ability, ability_std)
 
         score, sizes = float(scenario.weights @ self.curve), (tuning.small_change, LARGE_CHANGE)
         changed_novelty = max(self._expected_novelty(scenario.caution), NOVELTIES[1])
@@ -159,10 +158,10 @@ class Prior:
     def _expected_novelty(self, caution: float) -> float:
         return min(caution + self._beyond, 1.0)
 
-    def _neighbours(self, ability: float, doubt: float) -> tuple[np.ndarray, np.ndarray, float]:
+    def _neighbours(self, ability: float, ability_std: float) -> tuple[np.ndarray, np.ndarray, float]:
         """Return nearby reference models' mean residuals, a root of their factors' covariance, and their dispersion."""
         population, tuning = self.scenario.population, self.scenario.tuning
-        near = np.exp(-((population.abilities - ability) ** 2) / (tuning.bandwidth**2 + doubt**2) / 2)
+        near = np.exp(-((population.abilities - ability) ** 2) / (tuning.bandwidth**2 + ability_std**2) / 2)
         shares = population.votes * (near + tuning.far_weight)
         shares = (shares / shares.sum()).astype(np.float32)
         # A distant model lends its residual patterns, but not its distance.

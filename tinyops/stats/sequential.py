@@ -1,4 +1,4 @@
-"""An anytime-valid test of a weighted total, by betting (Waudby-Smith and Ramdas, arXiv 2010.09686).
+"""A weighted total is tested by betting, which is valid at any time (Waudby-Smith and Ramdas, arXiv 2010.09686).
 
 Each item drawn gives an unbiased estimate of the total: what is known, plus what is expected of the rest, plus the
 item's surprise over its chance of being drawn. Bets on these estimates cannot be expected to gain unless the total is
@@ -14,24 +14,27 @@ import numpy as np
 EFFECTS = np.array([0.015, 0.06, 0.16])
 """The distances from the threshold that are bet on, in standard deviations of one draw."""
 STAKES = np.array([0.02, 0.05, 0.93])
-"""Each one's share of the first stake."""
-MOST_AT_RISK = 0.9
+"""The share of the first stake that is bet on each of the `EFFECTS`."""
+MAX_AT_RISK = 0.9
+"""The largest share of its wealth that a bet can lose on one draw."""
 LEAST_CHANCE = 0.75
-"""Relative to its weight. An item that is rarely drawn can surprise greatly, which keeps all bets small."""
+"""The floor of an item's chance, relative to its weight. A rare draw can surprise greatly, which keeps bets small."""
+BATCH_DIVISOR = 5
+"""A batch is this many times smaller than the draws in which chance alone would be likely to settle the test."""
 FORECAST_WORTH = 1.2
 """The squared surprise that the forecast's variance counts as, against the observed one: about 8 draws."""
 
 
 @dataclass(frozen=True)
 class Forecast:
-    """What is expected of each item's value, as (items,)."""
+    """A forecast gives the expected mean and variance of each item's value, as (items,)."""
 
     mean: np.ndarray
     variance: np.ndarray
 
 
 class _Draws(NamedTuple):
-    """What is bet on, as (draws,)."""
+    """These (draws,) arrays hold what the bets are placed on."""
 
     estimate: np.ndarray
     worst: np.ndarray
@@ -42,7 +45,7 @@ class _Draws(NamedTuple):
 
 
 class _LowerBound:
-    """Evidence that a total is above any given threshold. An upper bound is the lower bound of its negative."""
+    """This gathers evidence that a total is above any threshold. An upper bound is the lower bound of its negative."""
 
     def __init__(self, certain: float) -> None:
         self.certain = certain
@@ -50,10 +53,10 @@ class _LowerBound:
         self.draws = _Draws(*np.empty((4, 0)))
 
     def wealth(self, threshold: float) -> np.ndarray:
-        """At the start, and after each draw."""
+        """Return the wealth from betting that the total is above `threshold`, at the start and after each draw."""
         estimate, worst, variance, spread = self.draws
         distances = EFFECTS[:, None] * spread
-        bets = np.minimum(distances / (variance + distances**2), MOST_AT_RISK / np.maximum(threshold - worst, 1e-9))
+        bets = np.minimum(distances / (variance + distances**2), MAX_AT_RISK / np.maximum(threshold - worst, 1e-9))
         growth = np.log1p(bets * (estimate - threshold)).cumsum(axis=1)
         return np.append(1, STAKES @ np.exp(np.clip(growth, -100, 100)))
 
@@ -61,7 +64,7 @@ class _LowerBound:
         return bool(self.certain > threshold or self.wealth(threshold).max() >= 1 / alpha)
 
     def value(self, alpha: float, highest: float) -> float:
-        """The largest threshold that the total is shown to exceed."""
+        """Return the largest threshold that the total is shown to exceed."""
         low, high = self.certain, highest
         while high - low > 1e-5:
             middle = (low + high) / 2
@@ -70,7 +73,7 @@ class _LowerBound:
 
 
 class TotalTest:
-    """Whether Σ weights × values is above or below `threshold`. `alphas` bound the chance of wrongly finding each.
+    """This tests whether Σ weights × values is above or below `threshold`. `alphas` bound each wrong finding's chance.
 
     `limits` is (2, items): the least and the most that each value can be. An item that is `sampled` has a new value
     every time, and counts by its expectation. The others are drawn once.
@@ -92,21 +95,21 @@ class TotalTest:
         """The items that can still be drawn."""
 
     def chances(self, forecast: Forecast) -> np.ndarray:
-        """The best chances to draw by: higher where an item weighs more, and where its value is less certain."""
+        """Return the best chances to draw by: higher where an item weighs more, and where its value is less certain."""
         weights, spreads = self._weights * self.open, np.sqrt(forecast.variance)
-        reach = np.abs(self._limits - forecast.mean).max(axis=0)
-        least = LEAST_CHANCE * reach / np.average(reach, weights=weights)
+        largest_surprise = np.abs(self._limits - forecast.mean).max(axis=0)
+        least = LEAST_CHANCE * largest_surprise / np.average(largest_surprise, weights=weights)
         chances = weights * np.maximum(spreads / np.average(spreads, weights=weights), least)
         return chances / chances.sum()
 
     def safe_batch(self) -> int:
-        """A number of draws that is unlikely to settle the test before its last."""
+        """Return a number of draws that is unlikely to settle the test before the last of them."""
         wealths = self._above.wealth(self._threshold)[-1], self._below.wealth(-self._threshold)[-1]
         to_go = -np.log(np.multiply(wealths, self._alphas).max())
-        return int((to_go / EFFECTS.max()) ** 2 / 5)
+        return int((to_go / EFFECTS.max()) ** 2 / BATCH_DIVISOR)
 
     def observe(self, drawn: np.ndarray, chances: np.ndarray, forecast: Forecast, values: np.ndarray) -> None:
-        """Take a batch of items, in the order of their drawing by `chances`.
+        """Update the test with a batch of items, in the order in which they were drawn by `chances`.
 
         `values` is (2, drawn): the least and the most that each can be, which differ if an answer is missing.
         """
@@ -120,14 +123,14 @@ class TotalTest:
         self.open[drawn] = self._sampled[drawn]
 
     def side(self) -> int:
-        """1 if the total is shown to be above the threshold, −1 if below, else 0."""
+        """Return 1 if the total is shown to be above the threshold, −1 if below, and otherwise 0."""
         above, below, threshold = self._above, self._below, self._threshold
         if above.certain <= threshold and below.exceeds(-threshold, self._alphas[1]):
             return -1
         return int(above.exceeds(threshold, self._alphas[0]))
 
     def summary(self) -> tuple[float | None, float, float]:
-        """An estimate, and the least and most that the draws leave plausible."""
+        """Return an estimate of the total, and the lowest and highest values that the draws leave plausible."""
         above, below = self._above, self._below
         ends = above.value(self._alphas[0], -below.certain), -below.value(self._alphas[1], -above.certain)
         low, high = sorted(map(float, ends))
@@ -164,7 +167,7 @@ class TotalTest:
 
 
 def draw(chances: np.ndarray, sampled: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Up to `count` items, each drawn by `chances` from those that are left. Only `sampled` items come again."""
+    """Draw up to `count` items by `chances`, from those that are left. Only `sampled` items can be drawn again."""
     drawn = rng.choice(len(chances), 4 * count, p=chances)
     kept = sampled[drawn]
     kept[np.unique(drawn, return_index=True)[1]] = True

@@ -1,4 +1,4 @@
-"""Stratified random items, and estimates that hold for any model because they assume nothing about it."""
+"""Survey sampling draws stratified random items, and gives estimates that assume nothing about the model."""
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from tinyops.stats.constants import BETWEEN_SUBSCENARIOS, MOST_UNANSWERED, TINY
 def stratified_sample(
     weights: np.ndarray, subscenarios: np.ndarray, difficulty: np.ndarray, count: int, rng: np.random.Generator
 ) -> AnchorSet:
-    """A systematic sample in proportion to weight, along the items in order of subscenario and difficulty."""
+    """Draw a systematic sample in proportion to weight, along the items in order of subscenario and difficulty."""
     if count >= len(weights):
         return AnchorSet(np.arange(len(weights)), weights)
     sizes, rate = _with_every_subscenario(weights, subscenarios, count)
@@ -18,7 +18,7 @@ def stratified_sample(
         sure = chances >= 1
         chances = np.where(sure, 1, sizes * (count - sure.sum()) / sizes[~sure].sum())
     order = np.lexsort((rng.random(len(weights)), difficulty, subscenarios))
-    places = np.searchsorted(np.cumsum(chances[order]), rng.uniform(1e-6, 1 - 1e-6) + np.arange(count))
+    places = np.searchsorted(np.cumsum(chances[order]), rng.uniform(TINY, 1 - TINY) + np.arange(count))
     positions = np.unique(order[places])
     shares = weights[positions] / chances[positions]
     return AnchorSet(positions, shares / shares.sum())
@@ -55,34 +55,33 @@ def pooled_weights(asked: np.ndarray, design: AnchorSet, worth: float) -> np.nda
 def survey_spread(
     given: np.ndarray, shares: np.ndarray, asked: np.ndarray, weights: np.ndarray, subscenarios: np.ndarray
 ) -> float:
-    """The standard deviation of `shares @ given` about the score, taking no credit for strata of difficulty."""
+    """Return the standard deviation of `shares @ given` about the score, taking no credit for strata of difficulty."""
     mean = shares @ given
     # One made-up answer at each extreme keeps a few like answers from passing for certainty.
     variance = (len(given) * shares @ (given - mean) ** 2 + (mean**2 + (1 - mean) ** 2) / 2) / (len(given) + 1)
     misweighted = weights.copy()
     misweighted[asked] -= shares
     by_subscenario = np.bincount(subscenarios, misweighted)
-    return float(
-        np.sqrt(variance * misweighted @ misweighted + BETWEEN_SUBSCENARIOS**2 * by_subscenario @ by_subscenario)
-    )
+    imbalance = BETWEEN_SUBSCENARIOS**2 * by_subscenario @ by_subscenario
+    return float(np.sqrt(variance * misweighted @ misweighted + imbalance))
 
 
 def random_error(scores: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:
-    """Each model's expected absolute error with the plain mean of `count` random items, by the normal law."""
+    """Return each model's expected absolute error with the mean of `count` random items, by a normal approximation."""
     variance = np.maximum(scores**2 @ weights - (scores @ weights) ** 2, 0)
     return np.sqrt(2 / np.pi * variance / count * max(0, 1 - count / len(weights)))
 
 
-def interval(score: float, reach: float) -> tuple[float, float]:
-    """About `score ± reach`, leaning away from 0 and 1 as Wilson's interval does."""
-    if reach <= 0:
+def interval(score: float, half_width: float) -> tuple[float, float]:
+    """Return about `score ± half_width`, leaning away from 0 and 1 as Wilson's interval does."""
+    if half_width <= 0:
         return score, score
-    pull = reach**2 / max(score * (1 - score), reach / 2)
-    centre = (score + pull / 2) / (1 + pull)
-    half = np.sqrt(pull * score * (1 - score) + pull**2 / 4) / (1 + pull)
+    shrinkage = half_width**2 / max(score * (1 - score), half_width / 2)
+    centre = (score + shrinkage / 2) / (1 + shrinkage)
+    half = np.sqrt(shrinkage * score * (1 - score) + shrinkage**2 / 4) / (1 + shrinkage)
     return float(np.clip(centre - half, 0, score)), float(np.clip(centre + half, score, 1))
 
 
 def effective_share(shares: np.ndarray) -> float:
-    """Kish's effective sample size, over the number of answers."""
+    """Return Kish's effective sample size, as a share of the number of answers."""
     return float(shares.sum() ** 2 / (shares @ shares) / len(shares))

@@ -1,4 +1,4 @@
-"""Keeping linear algebra on one thread."""
+"""The estimators' matrices are small, so their linear algebra runs on one thread."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +11,6 @@ _controller = ThreadpoolController()
 
 @contextmanager
 def one_thread() -> Iterator[None]:
-    """The matrices here are small. On a busy machine, threads that wait for each other are ten times as slow."""
+    """Limit BLAS to one thread in the block. On a busy machine, threads that wait on each other are far slower."""
     with _controller.limit(limits=1, user_api="blas"):
         yield

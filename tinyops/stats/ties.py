@@ -1,4 +1,4 @@
-"""Which of several estimates may be the best."""
+"""This module finds which of several estimates may belong to the truly best model."""
 
 from statistics import NormalDist
 
@@ -6,7 +6,7 @@ import numpy as np
 
 
 def may_be_best(scores: np.ndarray, lows: np.ndarray, highs: np.ndarray, confidence: float = 0.95) -> np.ndarray:
-    """A mask that holds the truly best with at least this confidence, from scores and their 95% intervals.
+    """Return a mask that includes the truly best with at least this confidence, from scores and their 95% intervals.
 
     This is subset selection (Gupta, 1965) with Bonferroni's bound. The highest of many estimates owes some of its
     lead to luck, so the gap that counts as a tie grows with their number.
