@@ -1,1 +1,1 @@
-"""Readers of users' files."""
+"""The readers turn users' tables, data sets and evaluation logs into items and scores."""

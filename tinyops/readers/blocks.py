@@ -1,4 +1,4 @@
-"""Scores from any source in one shape, and how several become one."""
+"""Scores from every source are brought into one shape, a `Block`, so that several sources can be joined."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from tinyops.errors import InputError
-from tinyops.readers.cells import as_seen, differ
+from tinyops.readers.cells import canonical_name, differ
 from tinyops.readers.limits import check_matrix
 
 LABELS = ("model", "date", "run", "step")
-"""Columns that describe a model. `run` and `step` mark checkpoints of one training run."""
+"""These columns describe a model. `run` and `step` mark the checkpoints of one training run."""
 ONLY_TRIAL = "1"
 
 _REMEDY = "Remove one, or tell them apart by the model's name or a `trial` column."
@@ -19,8 +19,10 @@ _REMEDY = "Remove one, or tell them apart by the model's name or a `trial` colum
 
 @dataclass(frozen=True)
 class Block:
+    """A block is a matrix of scores, with a row per model and trial and a column per item."""
+
     rows: pd.DataFrame
-    """`model`, `trial`, `place` (for messages) and any of the other `LABELS`."""
+    """The columns `model`, `trial`, `place` (where the row came from, for messages) and any other `LABELS`."""
     item_ids: list[str]
     scores: np.ndarray  # (rows, items), NaN where there is no answer
 
@@ -33,7 +35,7 @@ def from_entries(
     scores: np.ndarray,
     place: Callable[[int], str],
 ) -> Block:
-    """A block from single scores, each with its row and column `at` the same position."""
+    """Build a block from single scores. `at` gives their rows and columns, and `place` says where one came from."""
     check_matrix(name, len(rows), len(item_ids))
     matrix = np.full((len(rows), len(item_ids)), np.nan)
     given = ~np.isnan(scores)
@@ -47,10 +49,10 @@ def from_entries(
 
 
 def join(blocks: Sequence[Block]) -> Block:
-    """One row per model and trial. Rows must agree wherever two have a score."""
+    """Merge blocks into one with a row per model and trial. Two different scores for the same cell are an error."""
     rows = pd.concat([block.rows for block in blocks], ignore_index=True)
     for label in rows.columns.intersection(["model", "trial", "run"]):
-        rows[label] = rows[label].map(lambda name: as_seen(name) if isinstance(name, str) else name)
+        rows[label] = rows[label].map(lambda name: canonical_name(name) if isinstance(name, str) else name)
     grouped = rows.groupby(["model", "trial"], sort=False)
     if len(blocks) == 1 and grouped.ngroups == len(rows):
         return replace(blocks[0], rows=rows)
@@ -73,7 +75,7 @@ def join(blocks: Sequence[Block]) -> Block:
 
 
 def average_trials(block: Block) -> Block:
-    """One row per model."""
+    """Return a block with one row per model, which holds the mean of its trials."""
     if block.rows.model.is_unique:
         return block
     scores = pd.DataFrame(block.scores, copy=False).groupby(block.rows.model.to_numpy(), sort=False).mean()

@@ -1,4 +1,4 @@
-"""A column of dates, in whichever spelling, as `YYYY-MM-DD`."""
+"""A column of dates is read in whichever spelling it has, and refused if day and month cannot be told apart."""
 
 import math
 import re
@@ -15,6 +15,7 @@ _SPREADSHEET_EPOCH = date(1899, 12, 30)
 
 
 def as_dates(texts: Sequence[str], places: Sequence[str]) -> list[str | None]:
+    """Return each text as `YYYY-MM-DD`, or None if it is empty. `places` say where the texts stand, for errors."""
     first_places = dict(reversed(list(zip(texts, places, strict=True))))
     day_first = _is_day_first(first_places)
     dates = {}
@@ -28,7 +29,7 @@ def as_dates(texts: Sequence[str], places: Sequence[str]) -> list[str | None]:
 
 
 def _is_day_first(places: dict[str, str]) -> bool:
-    """One date such as 25/01/2024 settles the order for all. With dots, the day always comes first."""
+    """Return whether days precede months. One date such as 25/01/2024 settles it, and so do dots as separators."""
     matches = [match for text in places if (match := _YEAR_LAST.match(text))]
     day_first = any(int(match[1]) > 12 or match[2] == "." for match in matches)
     month_first = any(int(match[3]) > 12 for match in matches)

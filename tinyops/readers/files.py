@@ -1,4 +1,4 @@
-"""Opening users' files, so that every failure is one line that names the file."""
+"""Users' files are opened through these helpers, so that every failure is one line that names the file."""
 
 import json
 from collections.abc import Iterator
@@ -15,6 +15,7 @@ ENCODING = "utf-8-sig"
 
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
+    """Check the file's size, and turn any error in the block into an `InputError` that names the file."""
     try:
         check_limit(path, path.stat().st_size, "bytes")
         yield
@@ -31,6 +32,7 @@ def reading(path: Path) -> Iterator[None]:
 
 
 def open_zip(path: Path) -> ZipFile:
+    """Open a zip file, unless one of its members would unpack to more than the size limit."""
     archive = ZipFile(path)
     check_limit(f"{path}, unpacked,", max((member.file_size for member in archive.infolist()), default=0), "bytes")
     return archive
@@ -42,7 +44,7 @@ def read_json(path: Path, **options: Any) -> Any:
 
 
 def json_lines(path: Path, **options: Any) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Each object, with the number of its line."""
+    """Yield the line number and the object of each line of a JSON Lines file."""
     decode = json.JSONDecoder(**options).decode
     with reading(path), path.open(encoding=ENCODING) as lines:
         for number, line in enumerate(lines, start=1):

@@ -1,4 +1,4 @@
-"""CSV, TSV and xlsx files: rows of text, with the header somewhere near the top."""
+"""CSV, TSV and xlsx files are read as grids of text, whose header may stand below a title."""
 
 import csv
 import warnings
@@ -11,21 +11,22 @@ import numpy as np
 import pandas as pd
 
 from tinyops.errors import InputError
-from tinyops.readers.cells import as_label, folded
+from tinyops.readers.cells import as_label, fold_case
 from tinyops.readers.files import ENCODING, open_zip
 from tinyops.readers.limits import LIMITS, check_limit
 
 TOP_ROWS = 20
-"""How far down the header may stand."""
+"""The header is looked for in this many rows."""
 Row = list[str]
 
 
 def read_delimited(path: Path, known: Collection[str]) -> pd.DataFrame:
+    """Read a text table, with the delimiter that gives the header with the most `known` column names."""
     csv.field_size_limit(max(csv.field_size_limit(), 2 * LIMITS["characters"]))
     with path.open(encoding=ENCODING) as file:
         top = list(islice(file, TOP_ROWS))
         found = {mark: _find_header(csv.reader(top, delimiter=mark, skipinitialspace=True), known) for mark in ",;\t|"}
-        delimiter = max(found, key=lambda mark: _likelihood(path, mark, *found[mark][0]))
+        delimiter = max(found, key=lambda mark: _delimiter_rank(path, mark, *found[mark][0]))
         position = found[delimiter][1]
         # Only where the header is typed as `a, b` are such spaces no part of a cell.
         spaced = f"{delimiter} " in "".join(top[position : position + 1])
@@ -37,22 +38,22 @@ def read_delimited(path: Path, known: Collection[str]) -> pd.DataFrame:
 
 
 def read_workbook(path: Path, known: Collection[str]) -> pd.DataFrame:
-    """The sheet whose header is most like the one expected."""
+    """Read the sheet of an xlsx file whose header has the most `known` column names."""
     from openpyxl import load_workbook
 
     open_zip(path).close()
     with path.open("rb") as file, warnings.catch_warnings(action="ignore"):  # about styles, which do not matter here
         sheets = load_workbook(file, read_only=True, data_only=True).worksheets
         found = {sheet: _find_header(islice(_sheet_rows(sheet), TOP_ROWS), known) for sheet in sheets}
-        most = max(merit[0] for merit, _ in found.values())
-        best = [sheet for sheet, (merit, _) in found.items() if merit[0] == most and merit[1]] or sheets[:1]
+        most = max(rank[0] for rank, _ in found.values())
+        best = [sheet for sheet, (rank, _) in found.items() if rank[0] == most and rank[1]] or sheets[:1]
         if len(best) > 1:
             names = ", ".join(repr(sheet.title) for sheet in best)
             raise InputError(f"{path} has a table on each of the sheets {names}. Save one as a file of its own.")
         return _frame(path, _sheet_rows(best[0]), found[best[0]][1])
 
 
-def _likelihood(path: Path, delimiter: str, names: int, cells: int) -> tuple[int, bool, int]:
+def _delimiter_rank(path: Path, delimiter: str, names: int, cells: int) -> tuple[int, bool, int]:
     """Rank a delimiter by the header that it gives. Commas in a TSV file's names may split it into more cells."""
     return names, delimiter == "\t" and path.suffix.lower() == ".tsv" and cells > 1, cells
 
@@ -64,18 +65,18 @@ def _sheet_rows(sheet: Any) -> Iterator[Row]:
 
 
 def _find_header(rows: Iterable[Row], known: Collection[str]) -> tuple[tuple[int, int], int]:
-    """The merit and position of the first row with the most known names, or else the most cells."""
-    merits = []
+    """Return the rank and the position of the likeliest header. Rows rank by their known names, then their width."""
+    ranks = []
     for row in rows:
         filled = [column for column, cell in enumerate(row) if cell.strip()]
-        names = len({folded(cell) for cell in set(row)}.intersection(known))
-        merits.append((names, filled[-1] + 1 if filled else 0))
-    best = max(merits, default=(0, 0))
-    return best, merits.index(best) if merits else 0
+        names = len({fold_case(cell) for cell in set(row)}.intersection(known))
+        ranks.append((names, filled[-1] + 1 if filled else 0))
+    best = max(ranks, default=(0, 0))
+    return best, ranks.index(best) if ranks else 0
 
 
 def _frame(path: Path, rows: Iterator[Row], position: int) -> pd.DataFrame:
-    """Text cells, or None for empty ones, indexed by the row numbers that a spreadsheet shows."""
+    """Return the rows below the header as text or None, indexed by the row numbers that a spreadsheet shows."""
     header = next(islice(rows, position, None), [])
     width = len(header) + 1  # R's write.table puts no header above its row names
     cells: list[str | None] = []

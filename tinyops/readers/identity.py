@@ -1,4 +1,4 @@
-"""What makes two copies of an item the same item, whichever tool wrote them."""
+"""An item is identified by a hash of its text, so that two tools' copies of it can be matched."""
 
 import hashlib
 import unicodedata
@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 HASH_FIELD = "text_hash"
-"""Where an item that comes without its text keeps the hash of it."""
+"""An item that comes without its text keeps the hash of that text in this field."""
 
 QUESTION_FIELDS = ("question", "problem", "sentence", "ctx_a", "instruction", "goal", "prompt", "input", "query")
 _PASSAGE_FIELDS = ("passage", "context", "article")
@@ -14,7 +14,7 @@ _CHOICE_FIELDS = ("endings", "choices", "options")  # lm-eval rewrites HellaSwag
 
 
 def text_hash(fields: Mapping[str, Any]) -> str | None:
-    """`<question>` or `<question>-<choices>`, for an item's fields or a logged document. None if it has no question.
+    """Return a hash of an item's text, as `<question>` or `<question>-<choices>`, or None if it has no question.
 
     Letter case, white space and the order of the choices do not count. Saved banks hold these hashes, so a change
     here breaks them.
@@ -28,7 +28,7 @@ def text_hash(fields: Mapping[str, Any]) -> str | None:
 
 
 def question_text(fields: Mapping[str, Any]) -> str:
-    """The normalised question behind its passage, or nothing."""
+    """Return the normalised passage and question, or an empty string if there is no question."""
     question = _first_text(fields, QUESTION_FIELDS)
     return _normalised(_first_text(fields, _PASSAGE_FIELDS) + question) if question else ""
 

@@ -1,4 +1,4 @@
-"""Items files and few-shot files."""
+"""A benchmark's items and its few-shot examples are read from tables, data sets and YAML mappings."""
 
 import ast
 import json
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tinyops.errors import InputError
-from tinyops.readers.cells import as_label, as_seen, is_empty
+from tinyops.readers.cells import as_label, canonical_name, is_empty
 from tinyops.readers.leaderboard import PICKLES, read_leaderboard
 from tinyops.readers.limits import check_limit
 from tinyops.readers.mapping import FIELDS, ItemSource, Record, data_set_records, map_records, read_item_sources
@@ -21,7 +21,7 @@ _LIST_FIELDS = ("choices", "mc2_choices", "mc2_labels")
 
 
 def read_items(source: Source | ItemSource) -> tuple[Item, ...]:
-    """Items with unique ids. One without a subscenario is in the subscenario named like its scenario."""
+    """Read items, which must have unique ids. One without a subscenario takes its scenario's name for it."""
     if isinstance(source, str | Path) and Path(source).suffix.lower() in PICKLES:
         return read_leaderboard(Path(source))[1]
     items: dict[str, tuple[str, Item]] = {}
@@ -31,7 +31,7 @@ def read_items(source: Source | ItemSource) -> tuple[Item, ...]:
         if not item_id or not scenario:
             raise InputError(f"{place} has no {'scenario' if item_id else 'item_id'}. Give it one, or remove it.")
         for parent, name in (("", scenario), (scenario, subscenario)):
-            if (known := spellings.setdefault((parent, as_seen(name).casefold().rstrip(".")), name)) != name:
+            if (known := spellings.setdefault((parent, canonical_name(name).casefold().rstrip(".")), name)) != name:
                 raise InputError(f"{place} has {name!r}, where an earlier item has {known!r}. Spell them alike.")
         item = Item(item_id, scenario, subscenario or scenario, fields)
         first_place, first = items.setdefault(item_id, (place, item))
@@ -41,7 +41,7 @@ def read_items(source: Source | ItemSource) -> tuple[Item, ...]:
 
 
 def read_examples(source: Source | ItemSource) -> tuple[Item, ...]:
-    """Solved items to draw shots from. An empty scenario or subscenario means that the example suits any."""
+    """Read solved items to draw shots from. An empty scenario or subscenario means that the example suits any."""
     examples = []
     for number, (_, fields) in enumerate(_records(source, required=()), start=1):
         item_id, scenario, subscenario = _take_labels(fields)
@@ -91,7 +91,7 @@ def _table_rows(source: Source, required: tuple[str, ...], mapping: ItemSource |
         names[header] = "item_id"
     for name in required:
         if len(table) and name not in names.values():
-            raise table.lacks(name, "Add it, or give a YAML file that maps the columns.")
+            raise table.missing_column(name, "Add it, or give a YAML file that maps the columns.")
     for number, cells in enumerate(table.columns(table.headers).astype(object).to_numpy()):
         row = dict(zip(table.headers, cells, strict=True))
         if not all(map(is_empty, cells)):
@@ -101,7 +101,7 @@ def _table_rows(source: Source, required: tuple[str, ...], mapping: ItemSource |
 
 
 def _plain(cell: Any) -> Any:
-    """The cell as a JSON value, whatever container the table's format kept it in."""
+    """Return the cell as a JSON value, whatever container the table's format kept it in."""
     if isinstance(cell, str):
         return cell
     if isinstance(cell, list | tuple | np.ndarray):
@@ -122,7 +122,10 @@ def _characters(value: Any) -> int:
 
 
 def _parse_list(text: str, place: str) -> list[Any]:
-    """JSON, or a list as pandas writes it. Python would read numpy's `['a' 'b']` as one string, hence the check."""
+    """Parse a list that is written as JSON, or as pandas writes it.
+
+    Python would read numpy's `['a' 'b']` as one string, so its reading must spell the same text again.
+    """
     with suppress(ValueError, RecursionError):
         if isinstance(value := json.loads(text), list):
             return value

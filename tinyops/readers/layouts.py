@@ -1,4 +1,4 @@
-"""Wide tables (a column per item) and long ones (a row per score)."""
+"""A table of scores is either wide, with a column per item, or long, with a row per score. Both become a `Block`."""
 
 import re
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ import pandas as pd
 from tinyops import progress
 from tinyops.errors import InputError
 from tinyops.readers.blocks import ONLY_TRIAL, Block, from_entries
-from tinyops.readers.cells import SCORE_RULE, as_label, as_labels, as_number, as_scores, folded
+from tinyops.readers.cells import SCORE_RULE, as_label, as_labels, as_number, as_scores, fold_case
 from tinyops.readers.dates import as_dates
 from tinyops.readers.limits import check_limit, check_matrix
 from tinyops.readers.matching import Document, Matcher
@@ -27,38 +27,39 @@ _ITEM = ("item_id", "item", "question_id")
 _SCORE = ("score", "correct", "is_correct")
 _SUMMARIES = {"total", "sum", "average", "avg", "mean", "accuracy", "score"}
 _ROW_NAMES = re.compile(r"(?i)X(\.\d+)?|V1|Row\.names|rowname|rn|index|level_0")
-"""What R and pandas call an unnamed first column once they have read it, or have made a column of the rows' names."""
+"""R and pandas give these names to an unnamed first column, or to a column made of the rows' names."""
 _COLUMNS_AT_ONCE = 1000
 
 
 def read_layout(source: Source, matcher: Matcher, metrics: Sequence[str]) -> Block:
+    """Read a table of scores, and tell from its headers whether it is wide or long."""
     table = read_table(source, [*(name for names in _LABELS.values() for name in names), *_ITEM, *_SCORE])
     if not len(table) or not table.headers:
         raise InputError(f"{table.name} holds no scores. Check that it is the right file.")
     check_limit(table.name, len(table), "scores")
     for made_up in list(filter(_ROW_NAMES.fullmatch, table.headers)):
         if _names_rows(table, made_up, matcher):
-            table.unname(made_up)
+            table.use_as_row_names(made_up)
     headers = {label: header for label, names in _LABELS.items() if (header := table.find(*names))}
     labels = {label: table.column(header) for label, header in headers.items()}
     item, score = table.find(*_ITEM, "question"), table.find(*metrics, *_SCORE)
     if item and not score:
-        raise table.lacks("score", "Name the column of scores so, or choose it with --metric.")
+        raise table.missing_column("score", "Name the column of scores so, or choose it with --metric.")
     if item and score:
         return _read_long(table, labels, table.column(item), item == table.find("question"), score, matcher)
     if score and set(table.headers) <= {score, *headers.values()}:
         if table.row_names is None:
-            raise table.lacks("item_id", "Say which item each score is for.")
+            raise table.missing_column("item_id", "Say which item each score is for.")
         return _read_long(table, labels, table.row_names, False, score, matcher)
     if "model" not in labels and table.row_names is not None:
         labels["model"] = table.row_names
     if "model" not in labels and "trial" not in labels and len(table) > 1:
-        raise table.lacks("model", "It needs that and a column per item, or the columns item_id and score.")
+        raise table.missing_column("model", "It needs that and a column per item, or the columns item_id and score.")
     return _read_wide(table, labels, [name for name in table.headers if name not in headers.values()], matcher)
 
 
 def _names_rows(table: Table, header: str, matcher: Matcher) -> bool:
-    """Tell the rows' names or numbers from an item's scores that happen to have such a header."""
+    """Return whether a column holds the rows' names or numbers, and not the scores of an item with such an id."""
     if matcher.items is not None and header in matcher.items:
         return False
     cells = table.column(header)
@@ -73,7 +74,7 @@ def _names_rows(table: Table, header: str, matcher: Matcher) -> bool:
 def _read_wide(table: Table, labels: dict[str, pd.Series], headers: list[str], matcher: Matcher) -> Block:
     check_matrix(table.name, len(table), len(headers))
     models = [as_label(cell) for cell in labels.get("model", [""] * len(table))]
-    totals = [model for model in models if folded(model) in _SUMMARIES]
+    totals = [model for model in models if fold_case(model) in _SUMMARIES]
     rows = np.flatnonzero(~np.isin(models, totals))
     scores = np.empty((len(rows), len(headers)), order="F")
     read: list[str] = []
@@ -101,11 +102,11 @@ def _read_wide(table: Table, labels: dict[str, pd.Series], headers: list[str], m
 
 
 def _is_note(header: str, cells: pd.DataFrame, has_scores: bool, matcher: Matcher) -> bool:
-    """A column of totals, or of words alone, that is not known to be an item."""
+    """Return whether a column holds totals or only words, and is not known to be an item."""
     if matcher.items is not None and matcher.by_id(header):
         return False
-    if has_scores or folded(header) in _SUMMARIES:
-        return folded(header) in _SUMMARIES
+    if has_scores or fold_case(header) in _SUMMARIES:
+        return fold_case(header) in _SUMMARIES
     numbers = np.array([as_number(cell) for cell in as_labels(cells[header])[1]])
     return not np.isfinite(numbers).any() and (matcher.items is not None or bool(np.isinf(numbers).any()))
 
@@ -152,7 +153,10 @@ def _check_scores(table: Table, rows: np.ndarray, cells: pd.DataFrame, headers: 
 
 
 def _rows(table: Table, labels: dict[str, pd.Series], kept: np.ndarray, merge: bool) -> tuple[np.ndarray, pd.DataFrame]:
-    """The block's rows, and the one of them for each `kept` row of the table."""
+    """Return the block's row for each `kept` row of the table, and the labels of the block's rows.
+
+    With `merge`, rows of the same model and trial become one.
+    """
     if not len(kept):
         raise InputError(f"{table.name} holds no scores: every cell for one is empty. Check that it is the right file.")
     coded = {label: as_labels(cells.iloc[kept]) for label, cells in labels.items()}

@@ -1,4 +1,4 @@
-"""`lb.pickle`, the Open LLM Leaderboard matrix of the tinyBenchmarks repository."""
+"""This module reads `lb.pickle`, tinyBenchmarks' Open LLM Leaderboard matrix, without running any code from it."""
 
 import pickle
 import re
@@ -21,7 +21,7 @@ _SHUFFLE_SEED = 42
 
 
 def read_leaderboard(path: Path) -> tuple[pd.DataFrame, tuple[Item, ...]]:
-    """A wide table and its items, which have no text and are numbered by their row in the benchmark's data set."""
+    """Return a wide table and its items, which have no text and are numbered by their row in the data set."""
     items: list[Item] = []
     parts = []
     with reading(path), path.open("rb") as file:
@@ -44,8 +44,8 @@ def read_leaderboard(path: Path) -> tuple[pd.DataFrame, tuple[Item, ...]]:
         return pd.DataFrame(np.concatenate(parts).T, index, [item.item_id for item in items]), tuple(items)
 
 
-class _Recorded:
-    """Stands in for a numpy object. Numpy's own constructors would let a file forge pointers to objects."""
+class _Placeholder:
+    """This records how a numpy object was pickled. Numpy's own constructors would let a file forge pointers."""
 
     state: Any = None
 
@@ -56,7 +56,7 @@ class _Recorded:
         self.state = state
 
 
-def _array(data: Any, kind: _Recorded, shape: tuple[int, ...] = (), order: str = "C") -> Any:
+def _array(data: Any, kind: _Placeholder, shape: tuple[int, ...] = (), order: str = "C") -> Any:
     if isinstance(data, list):  # an array of objects
         return data
     dtype = np.dtype(str(kind.arguments[0])).newbyteorder(kind.state[1])
@@ -66,18 +66,18 @@ def _array(data: Any, kind: _Recorded, shape: tuple[int, ...] = (), order: str =
 
 
 def _plain(value: Any) -> Any:
-    if not isinstance(value, _Recorded):
+    if not isinstance(value, _Placeholder):
         return value
     _, shape, kind, fortran, data = value.state
     return _array(data, kind, shape, "F" if fortran else "C")
 
 
 class _Unpickler(pickle.Unpickler):
-    """Builds arrays and plain containers, and imports nothing."""
+    """This unpickler builds only arrays and plain containers, and imports nothing."""
 
     def find_class(self, module: str, name: str) -> Any:
         if module.partition(".")[0] == "numpy" and name in ("dtype", "ndarray", "_reconstruct"):
-            return lambda *arguments: _Recorded(*arguments)
+            return lambda *arguments: _Placeholder(*arguments)
         if module.partition(".")[0] == "numpy" and name in ("_frombuffer", "scalar"):
             return lambda *given: _array(*given) if name == "_frombuffer" else _array(given[1], given[0]).item()
         if (module, name) == ("_codecs", "encode"):  # how protocol 2 writes bytes

@@ -1,4 +1,4 @@
-"""How much the readers take. Each limit is checked before the work that it guards."""
+"""The readers refuse input beyond these sizes. Each limit is checked before the work that it guards."""
 
 from tinyops.errors import InputError
 

@@ -1,4 +1,4 @@
-"""Items from a data set or a file whose fields have other names."""
+"""A mapping makes items from a data set or a file whose fields have other names."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -15,12 +15,15 @@ from tinyops.templates import check_syntax, compile_expression, compile_template
 
 FIELDS = ("item_id", "scenario", "subscenario", "question", "choices", "answer", "solution")
 Record = tuple[str, dict[str, Any]]
-"""Where a row stands, and its cells by name."""
+"""A record is a row's place, for messages, and its cells by name."""
 Formula = Annotated[str, AfterValidator(lambda formula: check_syntax(formula) if "{{" in formula else formula)]
 
 
 class ItemSource(Frozen):
-    """Where items come from, and how a row becomes one. A column that is named like one of `FIELDS` needs no entry."""
+    """An item source says where rows come from and how each becomes an item.
+
+    A column that is named like one of `FIELDS` needs no entry in `fields`.
+    """
 
     source: str
     """A table, a data set's folder, or a data set's name on the Hugging Face hub."""
@@ -33,7 +36,7 @@ class ItemSource(Frozen):
 
 
 def read_item_sources(path: Path) -> list[ItemSource]:
-    """The source or list of sources in a YAML file. A path in it counts from the file's folder."""
+    """Read the source or list of sources in a YAML file. Paths in it are relative to the file's folder."""
     content = read_yaml(path)
     with validating(path):
         sources = [ItemSource.model_validate(entry) for entry in (content if isinstance(content, list) else [content])]
@@ -42,11 +45,15 @@ def read_item_sources(path: Path) -> list[ItemSource]:
 
 
 def numbered_id(scenario: str, subscenario: str, position: int) -> str:
+    """Return the default id of an item, such as `mmlu_anatomy_0007`."""
     return "_".join([*dict.fromkeys(filter(None, (scenario, subscenario))), f"{position:04}"])
 
 
 def map_records(source: ItemSource, records: Iterable[Record]) -> Iterator[Record]:
-    """`position` counts the rows of each subscenario from 0, and makes the id of an item that has none."""
+    """Yield each row with the fields that the source's formulas make of it.
+
+    `position` counts the rows of each subscenario from 0, and makes the id of an item that has none.
+    """
     positions: Counter[str] = Counter()
     for place, row in records:
         fields = {name: row[name] for name in FIELDS if name in row}
@@ -63,6 +70,7 @@ def map_records(source: ItemSource, records: Iterable[Record]) -> Iterator[Recor
 
 
 def data_set_records(source: ItemSource) -> Iterator[Record]:
+    """Load a data set with the `datasets` library, and return its rows."""
     import datasets
 
     name = f"The data set {source.source!r}"

@@ -1,4 +1,4 @@
-"""Models' scores on items, from tables and logs."""
+"""Models' scores on items are read from tables and from other tools' logs."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -6,9 +6,8 @@ from pathlib import Path
 import pandas as pd
 
 from tinyops.errors import InputError
-from tinyops.readers.blocks import LABELS as LABELS
-from tinyops.readers.blocks import Block, average_trials, join
-from tinyops.readers.cells import as_seen
+from tinyops.readers.blocks import LABELS, Block, average_trials, join
+from tinyops.readers.cells import canonical_name
 from tinyops.readers.items import read_items
 from tinyops.readers.layouts import read_layout
 from tinyops.readers.leaderboard import PICKLES, read_leaderboard
@@ -23,10 +22,23 @@ Metrics = str | Sequence[str] | None
 
 
 def read_responses(*sources: Source, items: Items = None, metric: Metrics = None) -> pd.DataFrame:
-    """One row per model: `model`, optionally `date`, `run` and `step`, then a score in [0, 1] or NaN per item.
+    r"""Read several models' scores into one table, joining the sources by model and item.
 
-    Sources are tables, logs or folders of logs, and are joined by model and item. Repeated trials are averaged.
-    With `items`, answers are matched to them by id or text. `metric` chooses where a log has several.
+    Args:
+        *sources: Data frames, or paths of tables, logs or folders of logs. Repeated trials are averaged.
+        items: The items, or a file of them, to which answers are matched by id or by text.
+        metric: The metric to read where a source has several. Of a list, the first that it has is used.
+
+    Returns:
+        A row per model: `model`, any of `date`, `run` and `step`, then a score in [0, 1] or NaN per item.
+
+    Example:
+        >>> from pathlib import Path
+        >>> _ = Path("scores.csv").write_text("model,item_id,score\nsmall,q1,0\nsmall,q2,1\nlarge,q1,1\n")
+        >>> tinyops.read_responses("scores.csv")
+           model   q1   q2
+        0  small  0.0  1.0
+        1  large  1.0  NaN
     """
     block = average_trials(_read(sources, items, metric))
     if reserved := set(LABELS).intersection(block.item_ids):
@@ -42,9 +54,28 @@ def read_trials(
     model: str | None = None,
     settle: Settle | None = None,
 ) -> pd.DataFrame:
-    """One model's scores: a row per answered item, by id, and a column per trial. NaN where a trial has no score."""
+    """Read one model's scores with its repeated trials kept apart, as `bayes_at_n` and `pass_at_k` take them.
+
+    Args:
+        *sources: Data frames, or paths of tables, logs or folders of logs.
+        items: The items, or a file of them, to which answers are matched by id or by text.
+        metric: The metric to read where a source has several. Of a list, the first that it has is used.
+        model: The model to read, if the sources hold more than one.
+        settle: A function that narrows each log's scores before they are read, as a bank does to pick its metric.
+
+    Returns:
+        A row per answered item, indexed by id, and a column per trial. A trial without a score is NaN.
+
+    Example:
+        >>> import pandas as pd
+        >>> table = pd.DataFrame({"item_id": ["q1", "q1", "q2"], "trial": [1, 2, 1], "score": [1, 0, 1]})
+        >>> tinyops.read_trials(table)
+              1    2
+        q1  1.0  0.0
+        q2  1.0  NaN
+    """
     block = _read(sources, items, metric, settle)
-    model = model and as_seen(model)
+    model = model and canonical_name(model)
     models = list(dict.fromkeys(block.rows.model))
     if model not in models and (model is not None or len(models) > 1):
         listed = ", ".join(map(repr, models[:10])) + (f" and {len(models) - 10} more" if models[10:] else "")

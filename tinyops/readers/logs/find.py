@@ -1,4 +1,4 @@
-"""Which logs a path holds."""
+"""This module finds the logs at a path, and hands each to the reader for the tool that wrote it."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,7 +13,7 @@ _KEEP_SAMPLES = "Run lm-eval with --log_samples, and Inspect without --no-log-sa
 
 
 def find_logs(path: Path) -> Iterator[Log]:
-    """Nothing for a file that is no log. A folder must hold one, at any depth."""
+    """Yield the logs at a path. A file that is no log yields nothing, but a folder must hold one, at any depth."""
     results = [] if path.is_dir() else lm_eval.results_files(path)
     if path.is_dir():
         files = sorted(file for file in path.rglob("*") if _may_be_log(file))

@@ -1,4 +1,4 @@
-"""HELM's run folders."""
+"""This module reads HELM's run folders."""
 
 import re
 from pathlib import Path
@@ -15,9 +15,11 @@ _BOOKKEEPING = re.compile(
 
 
 def read_run(folder: Path) -> Log:
+    """Read a run's scores on its instances, without the perturbed copies."""
     state, entries, spec = (read_json(folder / name) for name in (STATE, STATS, SPEC))
     with reading(folder):
-        with_choices = state["adapter_spec"]["method"].startswith("multiple_choice")
+        adapter = state["adapter_spec"]
+        with_choices = adapter["method"].startswith("multiple_choice")
         instances = (request["instance"] for request in state["request_states"])
         documents = {one["id"]: _document(one, with_choices) for one in instances if not one.get("perturbation")}
         samples = [
@@ -31,9 +33,7 @@ def read_run(folder: Path) -> Log:
             if not entry.get("perturbation")  # a copy with typos or in dialect, which has its original's id
         ]
         task = "_".join([spec["name"].partition(":")[0], *map(str, spec["scenario_spec"].get("args", {}).values())])
-        return Log(
-            str(folder), state["adapter_spec"]["model"], task, samples, state["adapter_spec"]["max_train_instances"]
-        )
+        return Log(str(folder), adapter["model"], task, samples, adapter["max_train_instances"])
 
 
 def _scores(stats: list[dict[str, Any]]) -> dict[str, Any]:
@@ -42,6 +42,6 @@ def _scores(stats: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 def _document(instance: dict[str, Any], with_choices: bool) -> Document:
-    """An instance's id, such as `id147`, is only its position."""
+    """Return an instance as a document. Its id, such as `id147`, is only a position and identifies nothing."""
     choices = [reference["output"]["text"] for reference in instance["references"]] if with_choices else None
     return Document.of(instance["id"], {"question": instance["input"]["text"], "choices": choices})

@@ -1,4 +1,4 @@
-"""Inspect's logs: `.json`, and `.eval`, which is a zip file of the same parts."""
+"""This module reads Inspect's logs: `.json` files, and `.eval` files, which are zip files of the same parts."""
 
 import json
 import re

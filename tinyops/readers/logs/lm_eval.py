@@ -1,4 +1,4 @@
-"""lm-eval's `--log_samples` files."""
+"""This module reads the files that lm-eval writes with `--log_samples`."""
 
 import json
 import re
@@ -40,6 +40,7 @@ def samples_files(results: Path) -> list[Path]:
 
 
 def read_samples(path: Path) -> Log:
+    """Read a samples file. The model and its settings come from the results file beside it, if there is one."""
     name = _FILE_NAME.fullmatch(path.stem)
     assert name
     beside = sorted(path.parent.glob(f"*_{name['time']}.json")) if name["time"] else []
@@ -95,7 +96,7 @@ def _document(record: dict[str, Any]) -> Document:
 
 
 def _scores(record: dict[str, Any]) -> dict[str, Any]:
-    """Metrics such as BLEU log their inputs, and have no score for one document."""
+    """Return a sample's score by metric. Metrics such as BLEU log only their inputs, and are left out."""
     metrics = record.get("metrics") or [name for name in record if name not in _NOT_METRICS]
     scores = {name: record.get(name) for name in metrics if not isinstance(record.get(name), list | dict)}
     fields = record["doc"]
@@ -107,6 +108,7 @@ def _scores(record: dict[str, Any]) -> dict[str, Any]:
 
 
 def _reply(record: dict[str, Any]) -> Reply | None:
+    """Return what the model was asked and gave, if the sample is of a task that tinyops exported."""
     fields = record["doc"]
     if EXPORT_FIELD not in fields:
         return None

@@ -1,4 +1,4 @@
-"""One task's log, in the same shape whichever tool wrote it."""
+"""Every tool's log of a task is read into the same shape, a `Log`."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,12 +7,12 @@ from tinyops.readers.blocks import ONLY_TRIAL
 from tinyops.readers.matching import Document
 
 EXPORT_FIELD = "tinyops"
-"""In a document of an exported task, as JSON text: `item_id`, the item's `fields`, and its protocol's `digests`."""
+"""This field of an exported document holds JSON: `item_id`, the item's `fields` and its protocol's `digests`."""
 
 
 @dataclass(frozen=True, slots=True)
 class Reply:
-    """What a model did with a document of an exported task: enough to grade it."""
+    """A reply holds what a model was asked and gave for a document of an exported task, which is enough to grade it."""
 
     digests: list[str]
     fields: dict[str, Any]
@@ -25,17 +25,19 @@ class Reply:
 
 @dataclass(frozen=True, slots=True)
 class Sample:
+    """A sample is one trial of one document, with its scores."""
+
     document: Document
     place: str
     scores: dict[str, Any]
-    """By metric. One under a filter is named `metric,filter`."""
+    """The scores by metric. A metric under a filter is named `metric,filter`."""
     trial: str = ONLY_TRIAL
     reply: Reply | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Framing:
-    """What a harness put around its task's prompts."""
+    """A framing records what a harness put around its task's prompts."""
 
     chat_template: str | None
     """None if there was none, and empty if a server applied its own."""
@@ -45,6 +47,8 @@ class Framing:
 
 @dataclass(frozen=True, slots=True)
 class Log:
+    """A log holds one model's samples on one task."""
+
     name: str
     model: str
     task: str

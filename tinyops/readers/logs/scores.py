@@ -1,4 +1,4 @@
-"""From logs to scores: which samples are items, and which metric is their score."""
+"""Logs become scores by matching their samples to items and choosing one metric."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -15,29 +15,27 @@ from tinyops.readers.logs.log import Log
 from tinyops.readers.matching import Document, Matcher
 
 Settle = Callable[[Log, dict[Document, str]], Log]
-"""Given a log and its documents' item ids, narrows its samples' scores to those that a bank wants."""
+"""Such a function takes a log and its documents' item ids, and narrows the scores to those that a bank wants."""
 
 CHANCE_OVERLAP = 0.05
 """Benchmarks share a few questions. A log and a scenario with less in common than this share of each are unrelated."""
 
 
 def score_logs(logs: Iterable[Log], matcher: Matcher, metrics: Sequence[str], settle: Settle | None) -> list[Block]:
-    """A block for each log that is about the items."""
+    """Return a block of scores for each log that is about the matcher's items, and warn of what is left out."""
     sizes = Counter(item.scenario for item in (matcher.items or {}).values())
     blocks, unrelated, offered = [], [], set()
     for log in logs:
         matched = matcher.match(log.task, (sample.document for sample in log.samples))
-        unmatched = {
-            sample.document: sample.place for sample in reversed(log.samples) if sample.document not in matched
-        }
-        total = len(matched) + len(unmatched)
+        unmatched = [sample for sample in log.samples if sample.document not in matched]
+        total = len({sample.document for sample in log.samples})
         hits = Counter(matcher.items[item_id].scenario for item_id in matched.values()) if matcher.items else {}
         if len(matched) < CHANCE_OVERLAP * total and all(hits[name] < CHANCE_OVERLAP * sizes[name] for name in hits):
             unrelated.append(f"{len(matched) or 'none'} of the {total} samples in {log.name}")
             continue
         if unmatched:
             message = "%d of %d samples match no item by id or text, and are left out. One is at %s."
-            progress.log.warning(message, len(unmatched), total, next(reversed(unmatched.values())))
+            progress.log.warning(message, total - len(matched), total, unmatched[0].place)
         log = replace(log, samples=[sample for sample in log.samples if sample.document in matched])
         offered |= set(metric_names(log))
         blocks.append(_block(settle(log, matched) if settle else log, matched, metrics))
@@ -47,9 +45,8 @@ def score_logs(logs: Iterable[Log], matcher: Matcher, metrics: Sequence[str], se
             "check that the log is of this benchmark, and that the items have their text."
         )
     if unrelated:
-        progress.log.warning(
-            "Logs of other benchmarks are left out (%d): the items match %s.", len(unrelated), unrelated[0]
-        )
+        message = "Logs of other benchmarks are left out (%d): the items match %s."
+        progress.log.warning(message, len(unrelated), unrelated[0])
     if blocks and metrics and not named(offered, metrics):
         raise InputError(f"No log has the metric {metrics[0]!r}. Choose one of: {_listed(sorted(offered))}.")
     return blocks
@@ -60,7 +57,7 @@ def metric_names(log: Log) -> list[str]:
 
 
 def named(names: Iterable[str], wanted: Sequence[str]) -> list[str]:
-    """Those of `names` that the first fitting entry of `wanted` picks: whole, by its metric or by its filter."""
+    """Return the `names` that the first fitting entry of `wanted` picks, in whole or by their metric or filter."""
     for one in (name.removesuffix(",none") for name in wanted):
         if found := [name for name in names if one == name] or [name for name in names if one in name.split(",")]:
             return found
@@ -87,16 +84,15 @@ def _only_metric(log: Log, wanted: Sequence[str]) -> str:
     if not (names := metric_names(log)):
         raise InputError(f"{log.name} has no metric with a score for each sample. Use a task that logs one.")
     names = named(names, wanted) or names
-    readings = {
-        frozenset(
-            (one.document, one.trial, str(as_number(one.scores[name]))) for one in log.samples if name in one.scores
-        )
-        for name in names
-        if names[1:]
-    }
-    if len(readings) > 1:  # metrics that agree on every sample leave nothing to choose
+    # Metrics that agree on every sample leave nothing to choose.
+    if len(names) > 1 and len({_values(log, name) for name in names}) > 1:
         raise InputError(f"{log.name} has several metrics or filters: {_listed(names)}. Choose one with --metric.")
     return names[0]
+
+
+def _values(log: Log, metric: str) -> frozenset[tuple[Document, str, str]]:
+    scored = (sample for sample in log.samples if metric in sample.scores)
+    return frozenset((one.document, one.trial, str(as_number(one.scores[metric]))) for one in scored)
 
 
 def _listed(names: Iterable[str]) -> str:
