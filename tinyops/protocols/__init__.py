@@ -1,1 +1,1 @@
-"""How an item becomes a prompt, and an output a score."""
+"""A protocol says how an item becomes a prompt, and how a model's output becomes a score."""

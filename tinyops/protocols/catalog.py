@@ -1,4 +1,4 @@
-"""Finding a protocol by name or file, and fitting it to a set of items."""
+"""Protocols are loaded by name or from a file, and assigned to scenarios with their few-shot examples."""
 
 import hashlib
 import json
@@ -18,6 +18,19 @@ BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("builtin
 
 
 def load_protocol(ref: ProtocolRef) -> Protocol:
+    """Load a protocol, which says how an item becomes a prompt and how an output is scored.
+
+    Args:
+        ref: The name of a built-in protocol, the path of a YAML file, or a protocol, which is returned as it is.
+
+    Returns:
+        The checked protocol. Its `grade` method scores a model's output.
+
+    Example:
+        >>> protocol = tinyops.load_protocol("gsm8k")
+        >>> protocol.shots, protocol.scoring.kind
+        (5, 'generation')
+    """
     if isinstance(ref, Protocol):
         return ref
     path = BUILT_IN.get(str(ref), Path(ref))
@@ -28,7 +41,7 @@ def load_protocol(ref: ProtocolRef) -> Protocol:
 
 
 def _content(path: Path) -> dict[str, Any]:
-    """The file's keys, over those of the built-in protocol that it extends."""
+    """Return a protocol file's keys, merged over those of the built-in protocol that it extends."""
     content = read_yaml(path)
     if not isinstance(content, dict):
         raise InputError(f"{path} must hold `key: value` lines, with a prompt and a scoring.")
@@ -48,7 +61,7 @@ def _content(path: Path) -> dict[str, Any]:
 def assign_protocols(
     items: Sequence[Item], protocol: ProtocolRefs = None, examples: Sequence[Item] = (), shots: int | None = None
 ) -> dict[str, Protocol]:
-    """Each scenario's protocol with its shots drawn, checked against every item that has text.
+    """Return each scenario's protocol with its shots drawn, after checking it on every item that has text.
 
     `protocol` is one for all scenarios, or one per scenario. Without one, a scenario takes the built-in protocol
     of its own name if there are examples for its shots.
@@ -97,7 +110,7 @@ def _with_examples(protocol: Protocol, items: Sequence[Item], pool: Sequence[Ite
 
 
 def _draw(pool: Sequence[Item], count: int) -> tuple[dict[str, object], ...]:
-    """All of a pool that is just large enough, in its order; else a sample fixed by the examples' own text."""
+    """Return `count` examples, chosen by a hash of their text. A pool that is no larger is kept whole and in order."""
     if len(pool) > count:
         pool = sorted(pool, key=lambda example: hashlib.sha256(_identity(example).encode()).digest())[:count]
     return tuple(dict(example.fields) for example in pool)

@@ -1,4 +1,4 @@
-"""Mathematical equivalence, by math-verify in a process of its own.
+"""Mathematical answers are compared by math-verify, in a process of its own.
 
 SymPy can take for ever, and math-verify's own time limit works on the main thread only. This file is also that
 process's script, since `multiprocessing` would run the caller's training script again.
@@ -20,7 +20,7 @@ from tinyops.protocols.extractors.expressions import as_box, clash, with_percent
 CPU_SECONDS = 5.0
 _DIGITS = 400
 """math-verify takes a difference for zero if it vanishes at this many decimal places."""
-_MOST_CHARACTERS = 2000
+_MAX_CHARACTERS = 2000
 """A longer expression is a model repeating itself, and is not parsed."""
 _LARGEST_EXPONENT = 10**5
 """A power or a factorial beyond this is not worked out, and so equals only what is written in the same way."""
@@ -29,6 +29,8 @@ _ROUNDING = 5e-6
 
 
 class Equivalence:
+    """Calling an instance compares an answer with its targets. The process starts at the first call that needs it."""
+
     def __init__(self, cpu_seconds: float = CPU_SECONDS) -> None:
         self._cpu_seconds = cpu_seconds
         self._process: subprocess.Popen[str] | None = None
@@ -41,7 +43,7 @@ class Equivalence:
         targets = [as_box(last_box(target) or target.strip().strip("$")) for target in targets]
         if given in targets:
             return True
-        if len(given) > _MOST_CHARACTERS:
+        if len(given) > _MAX_CHARACTERS:
             return None
         targets += [variant for target in targets if (variant := with_percent_of(given, target)) != target]
         if not (targets := [target for target in targets if not clash(given, target)]):
@@ -50,7 +52,6 @@ class Equivalence:
             if not self._process or self._process.poll() is not None:
                 self._process = self._start()
             process = self._process
-            assert process.stdin
             assert process.stdout
             print(json.dumps([given, targets]), file=process.stdin, flush=True)
             if reply := process.stdout.readline():
@@ -127,6 +128,7 @@ def _rounds(decimal: Any, exact: Any) -> bool:
 
 
 def _serve(cpu_seconds: float) -> None:
+    """Answer comparisons from standard input, one per line, and die if one takes more than `cpu_seconds`."""
     from math_verify import LatexExtractionConfig, parse
 
     def read(text: str) -> list[Any]:

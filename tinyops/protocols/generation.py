@@ -1,18 +1,9 @@
-"""Scoring by what the model writes."""
+"""A generation protocol scores the text that a model writes."""
 
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    Field,
-    NonNegativeFloat,
-    PositiveInt,
-    SerializerFunctionWrapHandler,
-    StringConstraints,
-    model_serializer,
-    model_validator,
-)
+from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveInt, StringConstraints, model_validator
 
 from tinyops.config import Frozen
 from tinyops.errors import InputError
@@ -37,7 +28,7 @@ def _check_pattern(pattern: str) -> str:
 
 
 class Judge(Frozen):
-    """A model that grades. Its address and key are no part of a protocol, which may come from a stranger."""
+    """A judge is a model that grades. Its address and key are no part of a protocol, which may come from a stranger."""
 
     model: Text
     rubric: Template
@@ -49,29 +40,32 @@ class Judge(Frozen):
     """Whether it gives a reason before its verdict."""
     max_tokens: PositiveInt = 2048
     temperature: NonNegativeFloat | None = 0.0
-    """None sends none, which some reasoning models demand."""
+    """With None, no temperature is sent, which some reasoning models demand."""
 
 
 class Generation(Frozen):
-    """Let the model write, take the answer out, and grade it by comparison, by a grader or by a judge."""
+    """The model writes a reply, whose answer is extracted and then graded by comparison, a grader or a judge."""
 
     kind: Literal["generation"]
     max_tokens: PositiveInt = 256
     stop: tuple[Text, ...] = ()
     temperature: NonNegativeFloat = 0.0
-    """0 is greedy."""
+    """A temperature of 0 decodes greedily."""
     top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
     target: Template = _ANSWER
-    """Where it is one expression whose value is a list, each member is right."""
+    """The right answer. If this is one expression whose value is a list, each member is right."""
     solution: Template | None = None
     """What follows the prompt in a shot, where that is more than the target."""
     thinking: tuple[tuple[Text, Text], ...] = DEFAULT_TAGS
     pattern: Annotated[str, AfterValidator(_check_pattern)] = r"(?s)\S.*"
-    """Its match, or that match's group, is the text that is graded."""
+    """The match of this pattern, or its one group, is the text that is graded."""
     match: Literal["first", "last"] = "first"
     compare: Literal["text", "words", "f1", "number", "letter", "math"] = "text"
-    cues: tuple[Text, ...] = ()
-    """Phrases that stand right before an answer, besides "the answer is" and its like."""
+    cues: tuple[Text, ...] = Field(default=(), exclude_if=lambda cues: not cues)
+    """Phrases that stand right before an answer, besides "the answer is" and its like.
+
+    They are stored only if there are any, since release 0.1 would refuse the key in a bank.
+    """
     grader: Grader | None = None
     judge: Judge | None = None
     categories: dict[Text, Annotated[float, Field(ge=0, le=1)]] = {}  # noqa: RUF012
@@ -90,21 +84,17 @@ class Generation(Frozen):
             raise ValueError("cues need compare: number, letter or math")
         return self
 
-    @model_serializer(mode="wrap")
-    def _without_empty_cues(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """Leave out a key that release 0.1 would refuse in a bank, unless it is used."""
-        return {key: value for key, value in serialize(self).items() if key != "cues" or self.cues}
-
     @property
     def thinking_tags(self) -> Tags:
-        """The pairs of tags whose blocks are not graded."""
+        """Return the pairs of tags whose blocks are not graded."""
         return USUAL_TAGS if self.thinking == DEFAULT_TAGS else self.thinking
 
     def solved(self, prompt: str, fields: Fields) -> tuple[str, str]:
+        """Return an item as a few-shot example: its prompt, and its solution or else its target."""
         return prompt, render(self.solution, fields) if self.solution else self._targets(fields)[0]
 
     def expected(self, fields: Fields) -> tuple[str, ...]:
-        """The right answers. A grader needs none, and a rubric does without where the item has none."""
+        """Return an item's right answers. A grader needs none, and a rubric does without if the item has none."""
         optional = self.judge and not self.judge.pairwise
         if self.grader or (optional and (not self.target or (self.target == _ANSWER and "answer" not in fields))):
             return ()
@@ -117,14 +107,14 @@ class Generation(Frozen):
         return targets
 
     def narrow(self, text: str) -> str | None:
-        """The part of the text that the pattern picks."""
+        """Return the part of the text that the pattern picks, or None if it does not match."""
         if (self.pattern, self.match) == (mmlu_pro.PATTERN, "first"):
             return mmlu_pro.authors_letter(text)
         matches = re.findall(self.pattern, text)
         return matches[0 if self.match == "first" else -1].strip() if matches else None
 
     def read(self, text: str, fields: Fields) -> Any:
-        """The answer in the text, in the form in which it is compared, or None."""
+        """Return the answer in the text, in the form in which it is compared, or None if there is none."""
         if self.compare == "number":
             return extractors.last_number(text, self.cues)
         if self.compare == "letter":
@@ -132,6 +122,7 @@ class Generation(Frozen):
         return (extractors.words(text) if self.compare in ("words", "f1") else text.strip()) or None
 
     def read_target(self, target: str) -> Any:
+        """Return a right answer in the form in which it is compared, or None if it has no such form."""
         return extractors.sole_number(target) if self.compare == "number" else self.read(target, {})
 
     def _targets(self, fields: Fields) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""Users' own graders. A protocol holds a name and a version, and never a path to code."""
+"""Users can grade with functions of their own. A protocol holds a grader's name and version, never a path to code."""
 
 import hashlib
 import inspect
@@ -19,7 +19,7 @@ _registered: dict[str, dict[str, GradeFunction]] = {}
 
 
 class Grader(Frozen):
-    """Written as a name, as a name and a version, or in Python as the function itself."""
+    """A grader refers to a grading function. It is given as a name, a name and a version, or the function itself."""
 
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
@@ -37,6 +37,7 @@ class Grader(Frozen):
         return given
 
     def function(self) -> GradeFunction:
+        """Return the registered or installed function of this name and version."""
         versions = _versions(self.name)
         if self.version not in versions:
             raise InputError(
@@ -47,7 +48,21 @@ class Grader(Frozen):
 
 
 def register_grader(function: GradeFunction, name: str | None = None, version: str | None = None) -> Grader:
-    """Let this process's protocols name `function(item, output)`, which returns a score or a category."""
+    """Register a grading function, so that protocols in this process can name it as their `grader`.
+
+    Args:
+        function: It takes an item and a model's output, and returns a score from 0 to 1 or one of the `categories`.
+        name: The name that protocols use. By default it is the function's own.
+        version: What identifies the function's behaviour. By default it is its `version` attribute, or else a hash of
+            its source.
+
+    Returns:
+        The grader's name and version, as a protocol stores them.
+
+    Example:
+        >>> tinyops.register_grader(lambda item, output: float(len(output) < 80), name="brief", version="1")
+        Grader(name='brief', version='1')
+    """
     name = name or str(getattr(function, "__name__", type(function).__name__))
     grader = Grader(name=name, version=version or _version_of(function, name))
     versions = _registered.setdefault(name, {})
@@ -57,6 +72,7 @@ def register_grader(function: GradeFunction, name: str | None = None, version: s
 
 
 def _versions(name: str) -> dict[str, GradeFunction]:
+    """Return a grader's functions by version, with the latest last. Registered ones hide an installed one."""
     if name in _registered:
         return _registered[name]
     installed = entry_points(group=ENTRY_POINTS)
@@ -73,7 +89,7 @@ def _versions(name: str) -> dict[str, GradeFunction]:
 
 
 def _version_of(function: GradeFunction, name: str) -> str:
-    """Its `version` attribute, or else a hash of its source, if that says all about it."""
+    """Return a function's `version` attribute, or else a hash of its source if that fully describes it."""
     if (version := getattr(function, "version", None)) is not None:
         return str(version)
     plain = inspect.unwrap(function)

@@ -1,4 +1,4 @@
-"""Scoring by the likelihood of given texts."""
+"""A likelihood protocol scores an item by how probable the model finds each of several given texts."""
 
 from collections.abc import Mapping, Sequence
 from string import ascii_uppercase
@@ -15,7 +15,7 @@ Fields = Mapping[str, Any]
 
 
 class Option(NamedTuple):
-    """One way to finish an item: the model reads `context`, and `continuation` is scored."""
+    """An option is one way to finish an item: the model reads `context`, and `continuation` is scored."""
 
     label: str
     context: str
@@ -24,27 +24,29 @@ class Option(NamedTuple):
 
 
 class Likelihood(Frozen):
+    """This is the base of the ways of scoring by likelihood. By default the likeliest option is the model's answer."""
+
     def options(self, prompt: str, fields: Fields) -> list[Option]:
+        """Return the texts whose likelihoods are needed for an item."""
         raise NotImplementedError
 
     def solved(self, prompt: str, fields: Fields) -> tuple[str, str]:
-        """The item as a shot: its prompt and its right answer."""
+        """Return an item as a few-shot example: its prompt and its right answer."""
         right = next(option for option in self.options(prompt, fields) if option.right)
         return right.context, right.continuation
 
-    def merits(self, options: Sequence[Option], log_likelihoods: np.ndarray) -> np.ndarray:
-        """What ranks the options."""
-        return log_likelihoods
+    def _chosen(self, options: Sequence[Option], log_likelihoods: np.ndarray) -> Option:
+        return options[int(log_likelihoods.argmax())]
 
     def score(self, options: Sequence[Option], log_likelihoods: np.ndarray) -> float:
-        return float(options[int(self.merits(options, log_likelihoods).argmax())].right)
+        return float(self._chosen(options, log_likelihoods).right)
 
     def outcome(self, options: Sequence[Option], log_likelihoods: np.ndarray) -> dict[str, Any]:
-        """The fields of an `Answer` that follow from the log-likelihoods."""
+        """Return the fields of an `Answer` that follow from the options' log-likelihoods."""
         right = log_likelihoods[[option.right for option in options]]
         return {
             "score": self.score(options, log_likelihoods),
-            "output": options[int(self.merits(options, log_likelihoods).argmax())].label,
+            "output": self._chosen(options, log_likelihoods).label,
             "right_log_probability": float(np.logaddexp.reduce(right)),
         }
 
@@ -61,10 +63,9 @@ class Choice(Likelihood):
         right = right_index(fields)
         return [Option(text, prompt, text, index == right) for index, text in enumerate(texts)]
 
-    def merits(self, options: Sequence[Option], log_likelihoods: np.ndarray) -> np.ndarray:
-        if self.per_character:
-            return log_likelihoods / [len(option.continuation) for option in options]
-        return log_likelihoods
+    def _chosen(self, options: Sequence[Option], log_likelihoods: np.ndarray) -> Option:
+        lengths = [len(option.continuation) if self.per_character else 1 for option in options]
+        return super()._chosen(options, log_likelihoods / lengths)
 
 
 class Letter(Likelihood):
@@ -118,7 +119,7 @@ def choice_letters(fields: Fields) -> list[str]:
 
 
 def right_index(fields: Fields) -> int:
-    """Which choice `answer` names: by its position from 0, by its text, or by its letter."""
+    """Return the index of the choice that an item's `answer` names, by its position from 0, its text or its letter."""
     choices, answer = _choices(fields), fields.get("answer")
     if type(answer) is int:
         named = {answer} if 0 <= answer < len(choices) else set()

@@ -18,7 +18,7 @@ from tinyops.protocols.thinking import without_thinking
 from tinyops.records import Item
 
 Mark = float | str | None
-"""A score, a category, or None where the text holds no answer."""
+"""A mark is a score, a category, or None where the text holds no answer."""
 
 
 def graded_text(scoring: Generation, output: str, prompt: str) -> tuple[str | None, bool]:
@@ -35,7 +35,7 @@ def score_of(mark: Mark, scoring: Generation) -> float:
 
 
 class Marker:
-    """Keeps the graders that it has looked up, and the process that compares mathematics."""
+    """A marker grades replies. It keeps the graders that it has found, and the process that compares mathematics."""
 
     def __init__(self, equivalence: Equivalence | None = None) -> None:
         self.function = cache(Grader.function)

@@ -7,7 +7,7 @@ can be compared. The authors' totals also guess for an output without a letter, 
 import re
 
 PATTERN = r"answer is \(?([A-J])\b"
-"""A protocol's `pattern` that stands for the whole rule. Stored banks hold it, and their digests rest on it."""
+"""As a protocol's `pattern`, this stands for the whole rule. Stored banks hold it, and their digests rest on it."""
 
 
 def authors_letter(text: str) -> str | None:

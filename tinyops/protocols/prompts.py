@@ -1,4 +1,4 @@
-"""An item as the text that a model reads."""
+"""An item is turned into a prompt, which holds the text that a model reads and what its output is graded against."""
 
 import hashlib
 import json
@@ -20,6 +20,8 @@ _DECODING = {"max_tokens", "stop", "temperature", "top_p"}
 
 @dataclass(frozen=True, slots=True)
 class Prompt:
+    """A prompt is one item as its protocol renders it, with its few-shot examples."""
+
     item: Item
     protocol: Protocol
     system: str
@@ -27,14 +29,14 @@ class Prompt:
     shots: tuple[tuple[str, str], ...]
     question: str
     options: tuple[Option, ...] = ()
-    """For a likelihood protocol."""
+    """The texts to score, under a likelihood protocol."""
     expected: tuple[str, ...] = ()
-    """For a generation protocol: the right answers, or a judge's reference."""
+    """The right answers or a judge's reference, under a generation protocol."""
     rubric: str = ""
 
     @property
     def digest(self) -> str:
-        """Identifies what the model is given and how it decodes, whatever the grading."""
+        """Return a hash of what the model is given and how it decodes, which does not depend on the grading."""
         how = self.protocol.model_dump(include=_FORMAT, exclude_defaults=True)
         decoding = self.protocol.scoring.model_dump(include=_DECODING, exclude_defaults=True)
         texts = [(option.context, option.continuation) for option in self.options] or self.question
@@ -42,13 +44,13 @@ class Prompt:
         return hashlib.sha256(content.encode()).hexdigest()[:12]
 
     def text(self, question: str) -> str:
-        """`question` behind the preamble and the shots, for a base model."""
+        """Return the text for a base model: the preamble, the shots, then `question`."""
         delimiter, separator = self.protocol.delimiter, self.protocol.separator
         solved = "".join(f"{prompt}{delimiter}{answer}{separator}" for prompt, answer in self.shots)
         return self.preamble + solved + question
 
     def messages(self, question: str) -> list[dict[str, str]]:
-        """The same as a conversation, in which each shot is an earlier exchange."""
+        """Return the conversation for a chat model, in which each shot is an earlier exchange."""
         turns = [*(text for shot in self.shots for text in shot), question]
         turns[0] = self.preamble + turns[0]
         system = [{"role": "system", "content": self.system}] if self.system else []
@@ -56,7 +58,7 @@ class Prompt:
 
 
 class Prompter:
-    """Builds prompts under one protocol, and renders each subscenario's shots once."""
+    """Calling a prompter builds an item's prompt under one protocol. Each subscenario's shots are rendered once."""
 
     def __init__(self, protocol: Protocol) -> None:
         self._protocol = protocol
@@ -65,7 +67,7 @@ class Prompter:
     def __call__(self, item: Item) -> Prompt:
         protocol, scoring = self._protocol, self._protocol.scoring
         shots = self._shots_for(item)
-        with self._blaming(f"Item {item.item_id!r}"):
+        with self._naming_in_errors(f"Item {item.item_id!r}"):
             fields = _labels(item) | dict(item.fields)
             system, preamble = render(protocol.system, fields), render(protocol.preamble, fields)
             question = render(protocol.prompt, fields)
@@ -86,14 +88,12 @@ class Prompter:
                     f"Protocol {protocol.name!r} shows {protocol.shots} shots, but has {len(examples)} examples for "
                     f"{item.subscenario!r}. Give solved examples with --fewshot, or ask for fewer with --shots."
                 )
-            with self._blaming(f"A few-shot example for {item.subscenario!r}"):
-                self._shots[key] = tuple(
-                    protocol.scoring.solved(render(protocol.prompt, fields), fields) for fields in examples
-                )
+            with self._naming_in_errors(f"A few-shot example for {item.subscenario!r}"):
+                self._shots[key] = tuple(protocol.scoring.solved(render(protocol.prompt, one), one) for one in examples)
         return self._shots[key]
 
     @contextmanager
-    def _blaming(self, subject: str) -> Iterator[None]:
+    def _naming_in_errors(self, subject: str) -> Iterator[None]:
         try:
             yield
         except InputError as error:

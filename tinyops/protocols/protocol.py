@@ -20,27 +20,29 @@ _EQUIVALENCE = Equivalence()  # its process starts at the first use, and would t
 
 
 class Protocol(Frozen):
+    """A protocol says how an item becomes a prompt, and how the model's output is scored. See docs/protocols.md."""
+
     name: str
     prompt: Template
     scoring: Annotated[Choice | Letter | Cloze | TrueMass | Generation, Field(discriminator="kind")]
     preamble: Template = ""
-    """Stands once, before the shots."""
+    """The text that stands once, before the shots."""
     shots: NonNegativeInt = 0
     examples: dict[str, tuple[dict[str, Any], ...]] = {}  # noqa: RUF012
     """The shots by subscenario. They are the same for every item, so that an engine computes them once."""
     separator: str = "\n\n"
     delimiter: str = " "
-    """Stands between a prompt and its answer."""
+    """The text between a prompt and its answer."""
     bos: bool | None = None
     """Whether a prompt starts with the BOS token. None follows the tokenizer's own habit."""
     chat: bool = False
     system: Template = ""
     chat_template: str | None = None
-    """In place of the tokenizer's own."""
+    """A chat template to use in place of the tokenizer's own."""
     chat_options: dict[str, bool | int | str] = {}  # noqa: RUF012
     """Variables of the chat template, such as `enable_thinking`."""
     weighting: Weighting = "item"
-    """For a new bank. A bank records its own, so this is no part of the digest."""
+    """The weighting of a new bank. A bank records its own, so this is no part of the digest."""
 
     @model_validator(mode="after")
     def _chat_keys_need_chat(self) -> Self:
@@ -50,7 +52,7 @@ class Protocol(Frozen):
 
     @property
     def digest(self) -> str:
-        """Identifies the protocol. Defaults are left out, so that a new option changes no existing digest."""
+        """Return a hash that identifies the protocol. It omits defaults, so a new option changes no stored digest."""
         content = self.model_dump(mode="json", exclude_defaults=True, exclude={"name", "weighting"})
         return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:12]
 
@@ -66,7 +68,7 @@ class Protocol(Frozen):
             A score from 0 to 1. An output that holds no answer scores 0.
 
         Example:
-            >>> load_protocol("gsm8k_chat").grade({"answer": 18}, "**Answer: 18**, from 9 eggs.")
+            >>> tinyops.load_protocol("gsm8k_chat").grade({"answer": 18}, "**Answer: 18**, from 9 eggs.")
             1.0
         """
         scoring = self.scoring
@@ -83,4 +85,5 @@ class Protocol(Frozen):
         return 0.0 if text is None else score_of(Marker(_EQUIVALENCE).mark(scoring, item, expected, text), scoring)
 
     def shots_for(self, subscenario: str) -> tuple[dict[str, Any], ...]:
+        """Return the fields of the few-shot examples that items of this subscenario are shown."""
         return self.examples.get(subscenario, self.examples.get(ANY_SUBSCENARIO, ()))[: self.shots]

@@ -11,7 +11,7 @@ from tinyops.protocols.extractors.notation import rewritten
 
 
 class _Unknown:
-    """Stands for whatever is no rational number, and spreads through an expression as NaN does."""
+    """This value stands for whatever is no rational number, and spreads through an expression as NaN does."""
 
     def _spread(self, _: object = None) -> _Unknown:
         return self
@@ -21,9 +21,9 @@ class _Unknown:
 
 Value = Fraction | _Unknown
 _UNKNOWN = _Unknown()
-_MOST_BITS = 4096
+_MAX_BITS = 4096
 """A power whose value would be longer than this is not worked out."""
-_MOST_DEPTH = 20
+_MAX_DEPTH = 20
 """Brackets and exponents that nest deeper than this are not parsed."""
 _SCALES = {"hundred": 10**2, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
 _SCALES |= {"万": 10**4, "亿": 10**8}
@@ -79,7 +79,7 @@ def expressions(text: str) -> Iterator[Expression]:
 
 
 class _Parser:
-    """Parses by recursive descent. A rule that finds nothing returns None, and its caller goes back."""
+    """This parser works by recursive descent. A rule that finds nothing returns None, and its caller backtracks."""
 
     def __init__(self, tokens: list[re.Match[str]]) -> None:
         self.tokens, self.at, self._depth = tokens, 0, 0
@@ -181,7 +181,7 @@ class _Parser:
         return whole + Fraction(top, bottom) if top < bottom else _UNKNOWN
 
     def _nested(self, rule: Callable[[], Value | None]) -> Value | None:
-        if self._depth >= _MOST_DEPTH:
+        if self._depth >= _MAX_DEPTH:
             return None
         self._depth += 1
         value = rule()
@@ -206,6 +206,6 @@ def _power(base: Value, exponent: Value) -> Value:
         root = Fraction(isqrt(base.numerator), isqrt(base.denominator))
         base, exponent = (root, exponent * 2) if root**2 == base else (base, exponent)
     bits = max(base.numerator.bit_length(), base.denominator.bit_length()) * abs(exponent)
-    if exponent.denominator > 1 or bits > _MOST_BITS or (not base and exponent <= 0):
+    if exponent.denominator > 1 or bits > _MAX_BITS or (not base and exponent <= 0):
         return _UNKNOWN
     return base**exponent.numerator

@@ -11,9 +11,9 @@ from functools import lru_cache
 
 from tinyops.protocols.extractors.notation import plain
 
-REACH = 400
+WINDOW = 400
 """How many characters beside a cue are read. The bound keeps the time linear in the output's length."""
-MOST_CLAIMS = 50
+MAX_CLAIMS = 50
 """How many of the last statements and boxes are read. An output with more that say nothing is repeating itself."""
 
 # A cue is a noun for the answer, perhaps some adverbs, and a verb or a sign. These patterns are its parts.
@@ -36,7 +36,7 @@ _CUE = rf"""(?:{_NOUN}) ["']?,?\ ? {ADVERBS} (?: (?P<verb>{_VERB}) | {_SIGN} )
     | (?: {_CORRECTION}[,:] | \bbut\ it(?:'s|\ is) | (?m:^)(?:final\ )?answer ) \ (?={_ALONE})"""
 _GAP = re.compile(rf"(?ix) (?:[\s,]|{_SIGN}){{0,6}} {ADVERBS} (?P<denial>not\ )? (?:equal\ to\ |going\ to\ be\ )?")
 # Words before a cue that make it somebody else's answer, or a supposition.
-_UNSAID = re.compile(
+_NOT_ASSERTED = re.compile(
     r"""(?ix) \b(?: if | whether | unless | suppose | assume | I\ (?:\w+\ )?thought | doubt
                   | (?:might|may|could)\ (?:think|say|guess)
                   | (?:not|\w+n't|cannot)\ (?:think|believe|sure|say|mean) ) \ (?:\w+\ ){0,4}$
@@ -71,7 +71,7 @@ class Claim:
 
     @property
     def refuses(self) -> bool:
-        """Whether the claim takes the place of earlier claims without giving an answer."""
+        """Return whether the claim takes the place of earlier claims without giving an answer."""
         return self.text is None or bool(_REFUSAL.match(self.text))
 
 
@@ -82,7 +82,7 @@ def standing(text: str) -> str:
 
 def claims(text: str, cues: Sequence[str] = ()) -> list[Claim]:
     """Return the claims of a tidied text in order of precedence: the last one first, and tentative ones at the end."""
-    found = [*_boxes(text)[-MOST_CLAIMS:], *_statements(text, tuple(cues))]
+    found = [*_boxes(text)[-MAX_CLAIMS:], *_statements(text, tuple(cues))]
     return sorted(found, key=lambda claim: (claim.tentative, -claim.start))
 
 
@@ -103,13 +103,13 @@ def _cue_pattern(cues: tuple[str, ...]) -> re.Pattern[str]:
 
 
 def _statements(text: str, cues: tuple[str, ...]) -> Iterator[Claim]:
-    for cue in deque(_cue_pattern(cues).finditer(text), MOST_CLAIMS):
+    for cue in deque(_cue_pattern(cues).finditer(text), MAX_CLAIMS):
         gap = _GAP.match(text, cue.end())
         assert gap
-        before = re.split(r"[.!?]\s|\n", text[max(0, cue.start() - REACH) : cue.start()])[-1]
-        after = _BOX.split(text[gap.end() : gap.end() + REACH])[0]  # a box is a claim of its own
+        before = re.split(r"[.!?]\s|\n", text[max(0, cue.start() - WINDOW) : cue.start()])[-1]
+        after = _BOX.split(text[gap.end() : gap.end() + WINDOW])[0]  # a box is a claim of its own
         sentence = first_sentence(after)
-        if _UNSAID.search(before):
+        if _NOT_ASSERTED.search(before):
             continue
         yield Claim(
             cue.start(),
@@ -133,7 +133,7 @@ def _boxes(text: str) -> list[Claim]:
             joint = boxes and _BETWEEN_BOXES.fullmatch(text, end, opening.start())
             if not joint or boxes[-1].text == content:
                 boxes.append(Claim(opening.start(), content, boxed=True))
-            elif len(boxes[-1].text or "") < REACH:
+            elif len(boxes[-1].text or "") < WINDOW:
                 boxes[-1] = replace(boxes[-1], text=f"{boxes[-1].text} , {content}")
             end = closing
     return boxes

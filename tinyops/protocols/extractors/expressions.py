@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from tinyops.protocols.extractors.claims import OR, REACH, claims, standing
+from tinyops.protocols.extractors.claims import OR, WINDOW, claims, standing
 from tinyops.protocols.extractors.notation import rewritten, tidy
 
 _CLOSING_CHARACTERS = 2000
@@ -67,7 +67,7 @@ def clash(first: str, second: str) -> bool:
     """Return whether two boxes differ in what math-verify overlooks: it drops units, and takes a time for a ratio."""
     if len({time[1] for one in (first, second) if (time := _TIME.search(one))}) > 1:
         return True
-    units = [re.sub("[. ]", "", unit[1]).lower() for one in (first, second) if (unit := _UNIT.search(one[-REACH:]))]
+    units = [re.sub("[. ]", "", unit[1]).lower() for one in (first, second) if (unit := _UNIT.search(one[-WINDOW:]))]
     if len(units) < 2:
         return False
     short, long = sorted(units, key=len)

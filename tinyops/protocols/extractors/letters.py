@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from string import ascii_uppercase
 
-from tinyops.protocols.extractors.claims import ADVERBS, MOST_CLAIMS, OR, REACH, Claim, claims, first_sentence, standing
+from tinyops.protocols.extractors.claims import ADVERBS, MAX_CLAIMS, OR, WINDOW, Claim, claims, first_sentence, standing
 from tinyops.protocols.extractors.notation import in_bold, plain
 
 Letters = frozenset[str]
@@ -24,7 +24,7 @@ _LISTED = re.compile(r"(?:[ ,/|]|\band\b|\bor\b){1,6}")
 _ALTERNATIVE = re.compile(f"(?x){OR}")
 _THEREFORE = ("so", "thus", "hence", "therefore")
 _CONCLUSION = re.compile(rf"(?i)(?:[:→]|\b(?:it's|it is|{'|'.join(_THEREFORE)}),?) ?$")
-_PRAISE = re.compile(
+_IS_CORRECT = re.compile(
     rf"(?x) \ is\ {ADVERBS} (?:the\ {ADVERBS})? (?:correct|right|best|answer)\b (?!\ (?:only|if|in)\b)"
 )
 _DOUBT = re.compile(
@@ -41,7 +41,7 @@ def letter(text: str, choices: Sequence[str] = (), cues: Sequence[str] = ()) -> 
     text, the last "C is correct", a first or last line that is a choice, and a marked letter in the last sentence.
     """
     reader, denied = _Reader(choices), set[str]()
-    for named, is_denial in reader.signs(text, cues):
+    for named, is_denial in reader.candidates(text, cues):
         if is_denial:
             denied |= named
         elif named:
@@ -50,14 +50,14 @@ def letter(text: str, choices: Sequence[str] = (), cues: Sequence[str] = ()) -> 
 
 
 class _Reader:
-    """Reads the ways in which a text can name one item's choices."""
+    """A reader knows the ways in which a text can name one item's choices."""
 
     def __init__(self, choices: Sequence[str]) -> None:
         self.letters = set(ascii_uppercase[: len(choices) or None])
         self._texts = {name: _bare(plain(one)) for name, one in zip(ascii_uppercase, choices, strict=False)}
 
-    def signs(self, output: str, cues: Sequence[str]) -> Iterator[tuple[Letters, bool]]:
-        """Yield what each sign names and whether it denies that, from the strongest sign to the weakest."""
+    def candidates(self, output: str, cues: Sequence[str]) -> Iterator[tuple[Letters, bool]]:
+        """Yield the letters that each place in the output names, and whether it denies them, strongest first."""
         text = standing(plain(output))
         found = claims(text, cues)
         for claim in found:
@@ -65,14 +65,14 @@ class _Reader:
             if claim.refuses and not named and not self._spelt_out(claim.text or ""):
                 return
         yield from ((self._spelt_out(claim.text), False) for claim in found if claim.boxed and claim.text)
-        yield self._praised(text), False
+        yield self._called_correct(text), False
         yield self._on_a_line(text.split("\n")), False
         yield self._in_closing(text, output), False
 
     def _claimed(self, claim: Claim) -> Letters:
         text = claim.text or ""
         if claim.boxed:
-            return self._as_option(text.replace("\n", " ")[:REACH]) & self.letters
+            return self._as_option(text.replace("\n", " ")[:WINDOW]) & self.letters
         if _lists_choices(text.split("\n")) and text.lstrip("(").startswith("A"):
             return Letters()
         named = self._spelt_out(text) or self._leading(text) or self._marked(first_sentence(text))
@@ -80,7 +80,7 @@ class _Reader:
 
     def _spelt_out(self, text: str) -> Letters:
         """Return the choice whose own text makes up the first clause. A lone letter is a label before it is a text."""
-        line = text.partition("\n")[0][:REACH]
+        line = text.partition("\n")[0][:WINDOW]
         for part in map(_bare, (line, first_sentence(line), _CLAUSE_END.split(line)[0])):
             if part and part.upper() not in self.letters and part in self._texts.values():
                 return Letters(name for name, own in self._texts.items() if own == part)
@@ -95,7 +95,11 @@ class _Reader:
             return Letters()
         clause = _CLAUSE_END.split(rest, maxsplit=1)[0]
         starts = [match.end() for match in (_LISTED.match(clause), *_ALTERNATIVE.finditer(clause)) if match]
-        rivals = [other for start in starts if (other := _LEADING_LABEL.match(clause, start)) and _rivals(label, other)]
+        rivals = [
+            other
+            for start in starts
+            if (other := _LEADING_LABEL.match(clause, start)) and _is_second_answer(label, other)
+        ]
         return Letters({name} | ({other["letter"].upper() for other in rivals} & self.letters))
 
     def _after(self, label: re.Match[str]) -> str:
@@ -118,11 +122,11 @@ class _Reader:
         marked = (one["letter"] for one in labels if one["word"] or (one["open"] == "(" and one["close"]))
         return Letters(self.letters.intersection(marked))
 
-    def _praised(self, text: str) -> Letters:
+    def _called_correct(self, text: str) -> Letters:
         """Return the labels of which the text says that they are correct."""
         named = set[str]()
-        for praise in deque(_PRAISE.finditer(text), MOST_CLAIMS):
-            clause = re.split(r"[.!?,;:] |\n|\bbut\b", text[max(0, praise.start() - REACH // 4) : praise.start()])[-1]
+        for said in deque(_IS_CORRECT.finditer(text), MAX_CLAIMS):
+            clause = re.split(r"[.!?,;:] |\n|\bbut\b", text[max(0, said.start() - WINDOW // 4) : said.start()])[-1]
             labels = [one for one in _ANY_LABEL.finditer(clause) if one["letter"] in self.letters]
             # A word right before a bare letter makes it a name, as in "Statement I" or "vitamin C".
             if labels and not _DOUBT.search(clause) and not self._after(labels[-1]):
@@ -134,7 +138,7 @@ class _Reader:
     def _on_a_line(self, lines: Sequence[str]) -> Letters:
         """Return the choices that the first and the last line are. In a list of choices only a lone label counts."""
         listed, named = _lists_choices(lines), set[str]()
-        for line in (lines[0][:REACH], lines[-1][:REACH]):
+        for line in (lines[0][:WINDOW], lines[-1][:WINDOW]):
             label = _LEADING_LABEL.match(line)
             if (label and not line[label.end() :].strip(".")) or not listed:
                 own = self._spelt_out(line) if _bare(line) in self._texts.values() else Letters()
@@ -144,20 +148,20 @@ class _Reader:
     def _in_closing(self, text: str, output: str) -> Letters:
         """Return the labels of a last sentence that ends in one which brackets, bold type, a colon or "so" marks."""
         lines = text.split("\n")
-        sentence = re.split(r"(?<![A-Z])[.!?] ", lines[-1][-REACH:])[-1]
+        sentence = re.split(r"(?<![A-Z])[.!?] ", lines[-1][-WINDOW:])[-1]
         labels = [one for one in _ANY_LABEL.finditer(sentence) if one["letter"] in self.letters and _is_label(one)]
         if not labels or _DOUBT.search(sentence) or self._after(labels[-1]).strip(" .!"):
             return Letters()
         before, last = sentence[: labels[-1].start()], labels[-1]
         if not before.strip("-* ") or re.search(r"(?i)\b(?:options|choices|unit)\b", before):  # it ends a list
             return Letters()
-        bold = any(map(self._as_option, in_bold(output.rstrip()[-REACH:].rpartition("\n")[2])))
+        bold = any(map(self._as_option, in_bold(output.rstrip()[-WINDOW:].rpartition("\n")[2])))
         marked = bold or last["word"] or last["open"] == "(" or _CONCLUSION.search(before)
         return Letters(one["letter"] for one in labels if marked)
 
 
 def _is_label(label: re.Match[str]) -> bool:
-    """Tell a label from a variable, the article "a" and the pronoun "I" by what follows it."""
+    """Return whether a letter is a label, not a variable, the article "a" or the pronoun "I", by what follows."""
     rest = label.string[label.end() :]
     if label["close"] or (label["word"] and label["letter"].isupper()):
         return True
@@ -168,8 +172,8 @@ def _is_label(label: re.Match[str]) -> bool:
     return not _FORMULA.match(rest)
 
 
-def _rivals(label: re.Match[str], other: re.Match[str]) -> bool:
-    """Tell a second answer from the subject of a new clause, as in "(C), and (A) is wrong"."""
+def _is_second_answer(label: re.Match[str], other: re.Match[str]) -> bool:
+    """Return whether `other` is a second answer, and not the subject of a clause as in "(C), and (A) is wrong"."""
     alike = bool(label["close"]) <= bool(other["close"]) or other["letter"] != "I"
     return alike and _is_label(other) and not re.match(r" (?:is|was|does|would|has)\b", other.string[other.end() :])
 

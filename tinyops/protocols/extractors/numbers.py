@@ -6,10 +6,10 @@ from dataclasses import replace
 from fractions import Fraction
 
 from tinyops.protocols.extractors.arithmetic import Expression, expressions
-from tinyops.protocols.extractors.claims import OR, REACH, Claim, claims, first_sentence, standing
+from tinyops.protocols.extractors.claims import OR, WINDOW, Claim, claims, first_sentence, standing
 from tinyops.protocols.extractors.notation import in_bold, plain
 
-_MOST_UNIT_WORDS = 4
+_MAX_UNIT_WORDS = 4
 """More words than this after "Answer: 16" make it the start of the working, if other numbers follow."""
 _NEARBY = 30
 """How many characters apart two numbers may be, and still belong to one phrase."""
@@ -31,7 +31,7 @@ def last_number(text: str, cues: Sequence[str] = ()) -> Fraction | None:
     that has a number, and that line's last number outside a remark in brackets.
     """
     denied = set[Fraction | None]()
-    for found, is_denial in _signs(text, cues):
+    for found, is_denial in _candidates(text, cues):
         if not is_denial:
             return None if found.value in denied else found.value
         denied.add(found.value)
@@ -40,12 +40,12 @@ def last_number(text: str, cues: Sequence[str] = ()) -> Fraction | None:
 
 def sole_number(text: str) -> Fraction | None:
     """Return the number that the text is, units aside. A worked solution gives it after `####`."""
-    found = next(expressions(plain(text.rpartition("####")[2])[:REACH]), None)
+    found = next(expressions(plain(text.rpartition("####")[2])[:WINDOW]), None)
     return found.value if found and not found.before and _UNIT.fullmatch(found.after) else None
 
 
-def _signs(output: str, cues: Sequence[str]) -> Iterator[tuple[Expression, bool]]:
-    """Yield what each sign holds and whether it denies that, from the strongest sign to the weakest."""
+def _candidates(output: str, cues: Sequence[str]) -> Iterator[tuple[Expression, bool]]:
+    """Yield each number that the output offers as its answer, and whether it denies it, strongest first."""
     text = standing(_SOLUTION_MARK.sub("Final answer: ", plain(output)))
     for claim in claims(text, cues):
         if claim.refuses:
@@ -54,13 +54,13 @@ def _signs(output: str, cues: Sequence[str]) -> Iterator[tuple[Expression, bool]
             yield found, claim.denied
         elif claim.boxed and not re.fullmatch(r"(?i)\W*(?:final )?(?:answer|number)?\W*", claim.text or ""):
             return  # it holds another kind of answer, and is no placeholder from the prompt
-    if found := _closing(text, output):
+    if found := _on_last_line(text, output):
         yield found, False
 
 
 def _boxed(content: str) -> Expression | None:
     """Return the box's result. What follows it must be a unit or a remark, such as "eggs in 2 days"."""
-    content = re.sub(r"(?<=\d), (?=\d{3}(?!\d))", ",", content[:REACH].replace("\n", " "))
+    content = re.sub(r"(?<=\d), (?=\d{3}(?!\d))", ",", content[:WINDOW].replace("\n", " "))
     if not (found := list(expressions(content))):
         return None
     results = [one for one in found if re.search(r"[=:] ?$", one.before) and "(" not in one.before[-_NEARBY:]]
@@ -87,13 +87,13 @@ def _stated(claim: Claim) -> Expression | None:
     for one in found[1:]:
         if one.before.rstrip().endswith("=") and not re.search(r"[(,;:]|because|since", one.before):
             result = one
-    is_working = result is not found[0] or len(result.after.split()) > _MOST_UNIT_WORDS
+    is_working = result is not found[0] or len(result.after.split()) > _MAX_UNIT_WORDS
     if claim.heading and is_working and re.search(r"\d", rest) and not _EXPLANATION.match(rest):
         return None
     return replace(result, value=None) if _is_hedged(result) else result
 
 
-def _closing(text: str, output: str) -> Expression | None:
+def _on_last_line(text: str, output: str) -> Expression | None:
     """Return the number that the last line with a digit stresses, or else ends on."""
     line = _last_line_with_digit(text)
     if not (found := list(expressions(_REMARK.sub("", line))) or list(expressions(line))):
@@ -103,23 +103,23 @@ def _closing(text: str, output: str) -> Expression | None:
     matching = [one for one in found if {one.value} == stressed and "=" not in one.after]
     result = (matching or found)[-1]
     nearby = (one for one in found if len(one.after) - len(result.after) < _NEARBY)
-    offered = _NOT_EXACT.search(result.before) or any(_has_rival(one, lists=False) for one in nearby)
+    offered = _NOT_EXACT.search(result.before) or any(_has_alternative(one, lists=False) for one in nearby)
     is_operand = re.match(r" ?[-+*/=] ?$", result.after)
     return replace(result, value=None) if offered or is_operand else result
 
 
 def _last_line_with_digit(text: str) -> str:
     line = next((line for line in reversed(text.split("\n")) if any(map(str.isnumeric, line))), "")
-    end = max((at for at, character in enumerate(line) if character.isnumeric()), default=0) + REACH // 4
-    return re.sub(r"^- ", "", line[:end] if end <= REACH else line[end - REACH : end].partition(" ")[2])
+    end = max((at for at, character in enumerate(line) if character.isnumeric()), default=0) + WINDOW // 4
+    return re.sub(r"^- ", "", line[:end] if end <= WINDOW else line[end - WINDOW : end].partition(" ")[2])
 
 
 def _is_hedged(found: Expression) -> bool:
     """Return whether the number is denied, is a bound, or is one of several."""
-    return bool(_NOT_EXACT.search(found.before)) or _has_rival(found, lists=True)
+    return bool(_NOT_EXACT.search(found.before)) or _has_alternative(found, lists=True)
 
 
-def _has_rival(found: Expression, lists: bool) -> bool:
+def _has_alternative(found: Expression, lists: bool) -> bool:
     """Return whether another number is offered next, after "or", and with `lists` also after a comma or "to"."""
     other = next(expressions(found.after[: 2 * _NEARBY]), None)
     if other and other.value != found.value and _ALTERNATIVE.fullmatch(other.before):
