@@ -1,4 +1,4 @@
-"""How YAML and settings become a checked model."""
+"""Configuration is read from YAML files here, and checked by pydantic models whose errors become one line."""
 
 import re
 from collections.abc import Iterator
@@ -17,17 +17,17 @@ from tinyops.privacy import WEB_SCHEMES, without_logins
 
 MAX_YAML_BYTES = 4 * 2**20
 _STAYS_TEXT = re.compile(r"[-+]?0(\d+|[box]\w+)|\d{4}-.*|.*_.*|=|[-+]?\.(Inf|INF|nan|NaN|NAN)")
-"""Values that the library would convert, although they are more likely ids or answers: `007`, `0x1F`, dates, `1_2`."""
+"""The library would convert these, though they are more likely ids or answers: `007`, `0x1F`, dates, `1_2`."""
 
 
 class Frozen(BaseModel):
-    """Immutable, and a misspelt key is an error."""
+    """This is the base of all configuration models: they are immutable, and a misspelt key is an error."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
 
 def _check_login(address: str) -> str:
-    """Refuse a password that a client would take in part for the host, and so send to others and quote in errors."""
+    """Refuse a password that a client would partly take for the host, and so send elsewhere or quote in errors."""
     if address.partition("://")[0].lower() in WEB_SCHEMES:
         try:
             given, shown = urlsplit(address), urlsplit(without_logins(address))
@@ -65,6 +65,7 @@ class _Constructor(SafeConstructor):
 
 
 def read_yaml(path: Path) -> Any:
+    """Read a YAML 1.2 file, in which `no`, `007`, `12:30` and dates stay text, and a repeated key is an error."""
     yaml = YAML(typ="safe", pure=True)
     yaml.Resolver, yaml.Constructor = _Resolver, _Constructor
     try:
@@ -89,6 +90,7 @@ def read_yaml(path: Path) -> Any:
 
 
 def _expanded_size(value: Any, known: dict[int, int]) -> int:
+    """Return about how many characters a value has with its aliases written out. `known` caches sizes by id."""
     if not isinstance(value, list | dict):
         return len(str(value)) or 1
     if id(value) not in known:
@@ -99,7 +101,7 @@ def _expanded_size(value: Any, known: dict[int, int]) -> int:
 
 @contextmanager
 def validating(source: object) -> Iterator[None]:
-    """Turn pydantic's report on `source` into one line."""
+    """Turn a pydantic validation error in the block into a one-line `InputError` that names `source`."""
     try:
         yield
     except ValidationError as error:

@@ -1,4 +1,4 @@
-"""JSON over HTTP, with retries: for served models, judges and webhooks."""
+"""Served models, judges and webhooks are called through this HTTP client, which retries and keeps secrets hidden."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,22 +9,22 @@ from requests.adapters import HTTPAdapter, Retry
 
 from tinyops.errors import EndpointError, UnreachableError
 
-_PASSING_FAULTS = (408, 429, 500, 502, 503, 504)
+_RETRIED_STATUSES = (408, 429, 500, 502, 503, 504)
 
 
 class Endpoint:
-    """One server. It may be called from `concurrency` threads at once."""
+    """An endpoint sends JSON requests to one server, from up to `concurrency` threads at once."""
 
     def __init__(
         self, url: str, key: str | None = None, timeout: float = 120, retries: int = 4, concurrency: int = 8
     ) -> None:
         self._url, self._key, self._timeout = url.rstrip("/"), key, timeout
         self.host = urlsplit(url).netloc.rpartition("@")[2]
-        """All that a message may say of the address, whose path or user part can be a secret."""
+        """Messages show only this part of the address, since its path or user name can be a secret."""
         retry = Retry(
             retries,
             allowed_methods=None,
-            status_forcelist=_PASSING_FAULTS,
+            status_forcelist=_RETRIED_STATUSES,
             backoff_factor=0.5,
             raise_on_status=False,
             retry_after_max=60,
@@ -36,7 +36,7 @@ class Endpoint:
             self._http.headers["Authorization"] = f"Bearer {key}"
 
     def send(self, path: str = "", body: Mapping[str, Any] | None = None) -> requests.Response:
-        """POST `body`, or GET without one."""
+        """POST `body`, or GET if there is none, and return the reply. A failure that outlasts the retries raises."""
         try:
             method = "GET" if body is None else "POST"
             reply = self._http.request(method, self._url + path, json=body, timeout=self._timeout)
@@ -45,12 +45,15 @@ class Endpoint:
                 f"{self.host} did not answer ({type(error).__name__}). Check that it runs."
             ) from None
         if not reply.ok:
-            said = " ".join((reply.text.replace(self._key, "***") if self._key else reply.text).split())[:200]
-            fault = UnreachableError if reply.status_code in _PASSING_FAULTS else EndpointError
-            raise fault(f"{self.host} answered {reply.status_code}: {said or reply.reason}. Check the server and key.")
+            detail = " ".join((reply.text.replace(self._key, "***") if self._key else reply.text).split())[:200]
+            error_type = UnreachableError if reply.status_code in _RETRIED_STATUSES else EndpointError
+            raise error_type(
+                f"{self.host} answered {reply.status_code}: {detail or reply.reason}. Check the server and key."
+            )
         return reply
 
     def json(self, path: str, body: Mapping[str, Any] | None = None) -> Any:
+        """Send a request as `send` does, and return the reply's parsed JSON."""
         try:
             return self.send(path, body).json()
         except requests.JSONDecodeError:

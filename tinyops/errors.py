@@ -1,4 +1,4 @@
-"""The errors that tinyops raises. Each message is one line: what was wrong, where, and what to do next."""
+"""These are the errors that tinyops raises. Each message is one line: what was wrong, where, and what to do next."""
 
 import re
 
@@ -6,7 +6,20 @@ from tinyops.privacy import without_logins
 
 
 class TinyopsError(Exception):
-    """Base of the family. Subclasses carry only their message, so they cross process boundaries intact."""
+    """Every error that tinyops raises derives from this class, and also from the matching built-in error.
+
+    An error carries only its message, so it crosses process boundaries intact.
+
+    Args:
+        message: One line that says what was wrong, where, and what to do next.
+
+    Example:
+        >>> try:
+        ...     tinyops.read_responses("missing.csv")
+        ... except tinyops.TinyopsError as error:
+        ...     print(error)
+        Cannot read missing.csv: No such file or directory. Check the path.
+    """
 
 
 class InputError(TinyopsError, ValueError):
@@ -42,7 +55,7 @@ class TrackingError(TinyopsError, RuntimeError):
 
 
 class LoginError(TrackingError):
-    """MLflow refused the login, or its rights."""
+    """MLflow refused the login, or the login lacks a permission."""
 
 
 class DiskError(TinyopsError, OSError):
@@ -66,7 +79,7 @@ class HubOutageError(CheckpointError, UnreachableError):
 
 
 def first_line(error: BaseException) -> str:
-    """Another library's error, short enough to quote inside one of ours."""
+    """Return the start of another library's error, without secrets and short enough to quote in one of ours."""
     # A line that ends in a colon has its cause on the next.
     lines = re.sub(r":\s*\n\s*", ": ", without_logins(str(error)).strip()).splitlines()
     return lines[0].rstrip(".")[:300] if lines else type(error).__name__

@@ -1,4 +1,7 @@
-"""Keeping the libraries under tinyops from reporting to their makers, and secrets out of messages."""
+"""This module turns off other libraries' telemetry, and keeps passwords and tokens out of messages.
+
+Addresses are taken apart by patterns, since URL parsers misread a password that holds `/`, `?` or `#`, and leak it.
+"""
 
 import os
 import re
@@ -18,7 +21,7 @@ NO_TELEMETRY = {
 HIDDEN = "***"
 WEB_SCHEMES = ("http", "https")
 _PATH_SCHEMES = (*WEB_SCHEMES, "sqlite", "file", "s3", "s3a", "gs", "gcs", "az", "abfs", "abfss", "hf", "zip")
-"""Their paths are names that users choose. In any other, such as a database's, these signs betray a login."""
+"""In these schemes a path is any name that a user chose. In others, `_SIGNS_OF_A_LOGIN` betray a secret."""
 _SIGNS_OF_A_LOGIN = re.compile(r":.*@|[;=]")
 _HARMLESS_OPTIONS = re.compile(
     r"(?i)host|port|unix_socket|user|db|dbname|database|schema|service_name|options|target_session_attrs|driver"
@@ -39,11 +42,11 @@ _QUOTED = re.compile(
     """
 )
 _NAMED_VERSION = re.compile(r"[\w.-]+:\d+(/[\w.-]+)*/models(/[\w.-]+)+@[\w-]+")
-"""`host:5000/models/chat@champion`, the one form in which `:` and then `@` are not taken for a login."""
+"""This matches `host:5000/models/chat@champion`, the one form in which `:` and then `@` are no login."""
 
 
 def set_defaults(variables: dict[str, str]) -> None:
-    """Set the environment variables that the user has not."""
+    """Set each of these environment variables, unless the user has set it."""
     for name, value in variables.items():
         os.environ.setdefault(name, value)
 
@@ -63,7 +66,7 @@ def without_logins(text: str) -> str:
 
 
 def address_key(address: str) -> str:
-    """Return a name for storing things under, which differs between places and outlasts a change of `user:password@`.
+    """Return a name under which to store things about an address, which survives a change of `user:password@`.
 
     Outboxes and the runs of watched folders are found again by it, so it must not change.
     """
@@ -75,6 +78,7 @@ def address_key(address: str) -> str:
 
 
 def _shown(found: re.Match[str]) -> str:
+    """Return the parts of one matched address that are safe to show."""
     start, rest = (part for part in found.groups() if part is not None)
     rest, closing = (body := rest.rstrip("'\"`)>,.:;")), rest.removeprefix(body)
     scheme = start.rstrip(":/").lower()
@@ -104,6 +108,7 @@ def _names_a_host(place: str) -> bool:
 
 
 def _shown_options(options: str) -> str:
+    """Return a query string in which only the values of harmless options are left visible."""
     shown: list[str] = []
     for option in re.findall(r"(?s)(?:^|[&;#])[^&;#]*", options) if options else ():
         name, _, value = option.partition("=")

@@ -1,4 +1,4 @@
-"""Progress on standard error: bars on a terminal, and now and then a line in a log."""
+"""Progress goes to standard error, as bars on a terminal and as occasional lines in a log."""
 
 import logging
 import threading
@@ -14,7 +14,7 @@ log = logging.getLogger("tinyops")
 
 
 class _Console(Console):
-    """A full disk under the log, or a reader that has gone, ends no work."""
+    """This console ignores a full disk or a closed pipe, so that a failure to log never ends the work."""
 
     def print(self, *parts: Any, **options: Any) -> None:
         with suppress(OSError):
@@ -33,13 +33,13 @@ _lock = threading.Lock()
 
 
 def printable(text: object) -> str:
-    """Users' text without the control characters that a terminal would obey."""
+    """Return the text with its control characters escaped, so that a terminal does not obey them."""
     return "".join(c if c.isprintable() or c in "\n\t" else repr(c)[1:-1] for c in str(text))
 
 
 @contextmanager
 def task(description: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
-    """Yields a function that adds to the count of what is done."""
+    """Show a task's progress while the block runs, and yield a function that adds to the count of finished work."""
     with _lock:
         bar = _bars.add_task(printable(description), total=total)
         _bars.start()

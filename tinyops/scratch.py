@@ -1,4 +1,4 @@
-"""Scratch folders that do not outlast their process for long, even when it is killed."""
+"""Scratch folders hold temporary files, and are cleaned up even if the process that made them was killed."""
 
 import shutil
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ _LOCK = "in-use.lock"
 
 
 class Scratch:
-    """One process's folder. It is made at first use, and then those of dead processes beside it are removed."""
+    """Each process owns one scratch folder. Its first use creates it, and removes those that dead processes left."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -22,7 +22,7 @@ class Scratch:
 
     @contextmanager
     def folder(self) -> Iterator[Path]:
-        """Yield a new, empty folder."""
+        """Yield a new, empty folder, which is removed when the block ends."""
         try:
             if not self._lock.is_locked:
                 self._path.mkdir(mode=0o700, parents=True, exist_ok=True)

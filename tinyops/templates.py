@@ -1,4 +1,4 @@
-"""Users' templates, rendered in Jinja's sandbox."""
+"""Users' templates and expressions run in one Jinja sandbox, since a bank or a protocol may come from a stranger."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -23,6 +23,7 @@ compile_expression = lru_cache(maxsize=1024)(_SANDBOX.compile_expression)
 
 
 def check_syntax(template: str) -> str:
+    """Return the template, or raise a `ValueError` for pydantic to report if it does not parse."""
     try:
         compile_template(template)
     except jinja2.TemplateSyntaxError as error:
@@ -34,12 +35,13 @@ Template = Annotated[str, AfterValidator(check_syntax)]
 
 
 def render(template: str, fields: Mapping[str, Any]) -> str:
+    """Return the template's text, with an item's fields as its variables."""
     with _as_input_error():
         return compile_template(template).render(fields)
 
 
 def evaluate(template: str, fields: Mapping[str, Any]) -> Any:
-    """Like `render`, but a template that is one expression keeps the type of its value."""
+    """Return the value of a template that is a single expression, and the text of any other."""
     text = render(template, fields)
     if not (match := re.fullmatch(r"(?s)\{\{-?((?:(?!\}\}).)*?)-?\}\}\s*", template)):
         return text
