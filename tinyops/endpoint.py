@@ -45,11 +45,9 @@ class Endpoint:
                 f"{self.host} did not answer ({type(error).__name__}). Check that it runs."
             ) from None
         if not reply.ok:
-            detail = " ".join((reply.text.replace(self._key, "***") if self._key else reply.text).split())[:200]
-            error_type = UnreachableError if reply.status_code in _RETRIED_STATUSES else EndpointError
-            raise error_type(
-                f"{self.host} answered {reply.status_code}: {detail or reply.reason}. Check the server and key."
-            )
+            said = " ".join((reply.text.replace(self._key, "***") if self._key else reply.text).split())[:200]
+            fault = UnreachableError if reply.status_code in _RETRIED_STATUSES else EndpointError
+            raise fault(f"{self.host} answered {reply.status_code}: {said or reply.reason}. Check the server and key.")
         return reply
 
     def json(self, path: str, body: Mapping[str, Any] | None = None) -> Any:
