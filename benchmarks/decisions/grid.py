@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from common import HERE, MATRICES
 
-from tinyops.answering.answerer import Answerer
+from tinyops.answering.loading import CheckpointAnswerer
 from tinyops.checkpoints.locate import open_checkpoint
 from tinyops.procedures.fit.fit_bank import bank_without_reference
 from tinyops.procedures.prompts.templates import apply_template, read_templates
@@ -25,7 +25,7 @@ for model in MODELS:
         # The weights alone, so that the base model too gets the tokenizer that has a chat template.
         for name in ("config.json", "model.safetensors"):
             Path(scratch, name).symlink_to(open_checkpoint(model, SETTINGS).folder / name)
-        answerer = Answerer(SETTINGS)
+        answerer = CheckpointAnswerer(SETTINGS)
         answerer.open(open_checkpoint(scratch, SETTINGS))
         for name, template in read_templates(HERE / "grid_templates.yaml").items():
             prompts = list(map(Prompter(apply_template(bank, template, bank.scenarios)["arc_challenge"]), items))

@@ -15,8 +15,8 @@ import pandas as pd
 import torch
 
 import tinyops
-from tinyops.answering.answerer import Answerer
 from tinyops.answering.grading import Grading
+from tinyops.answering.loading import CheckpointAnswerer
 from tinyops.checkpoints.locate import open_checkpoint
 from tinyops.demo.items import PROTOCOLS, starter_items, training_items
 from tinyops.demo.training import FineTuning
@@ -88,7 +88,7 @@ def collect() -> None:
     columns = {"model": "str", "run": "str", "step": "Int64"} | {item.item_id: "int8" for item in ITEMS}
     with TemporaryDirectory() as scratch:
         for labels, location in models({row["model"] for row in rows}, Path(scratch)):
-            answerer = Answerer(SETTINGS)
+            answerer = CheckpointAnswerer(SETTINGS)
             answerer.open(open_checkpoint(location, SETTINGS))
             given = {answer.item_id: answer for batch in answerer.answer(prompts) for answer in batch}
             answers = pd.DataFrame(Grading(SETTINGS).grade(prompts, [given[item.item_id] for item in ITEMS]))

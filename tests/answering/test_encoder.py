@@ -4,8 +4,7 @@ import pytest
 
 from tests.models import CHAT_TEMPLATE, plain_greedy, save_tiny, tiny_model, tiny_tokenizer
 from tests.protocols.outputs import generating, item
-from tinyops.answering.answerer import Answerer
-from tinyops.answering.encoder import Encoder
+from tinyops.answering.loading import CheckpointAnswerer
 from tinyops.checkpoints.locate import open_checkpoint
 from tinyops.errors import CheckpointError, InputError
 from tinyops.protocols.catalog import load_protocol
@@ -28,8 +27,8 @@ def folder(tmp_path_factory):
 
 def encode(folder, protocol, max_length=None, **changes):
     settings = load_settings(max_length=max_length)
-    encoder = Encoder(open_checkpoint(str(folder), settings), settings)
-    return encoder.encode([Prompter(protocol.model_copy(update=changes))(ITEM)])[0]
+    (answerer := CheckpointAnswerer(settings)).open(open_checkpoint(str(folder), settings))
+    return answerer._encoder.encode([Prompter(protocol.model_copy(update=changes))(ITEM)])[0]
 
 
 def choosing():
@@ -86,7 +85,7 @@ def test_a_tokenizer_without_a_template_is_an_error(tmp_path):
 
 def chat_with(engine, model, protocol, asked):
     settings = load_settings(engine=engine, dtype="float32", cache=False, max_length=256)
-    answerer, prompt = Answerer(settings), Prompter(protocol)(asked)
+    answerer, prompt = CheckpointAnswerer(settings), Prompter(protocol)(asked)
     answerer.open(open_checkpoint(str(model), settings))
     ((answer,),) = answerer.answer([prompt])
     return answerer, prompt, answer
@@ -102,7 +101,7 @@ def test_a_chat_model_writes_what_its_template_and_greedy_decoding_give(folder):
 
 @pytest.mark.vllm
 def test_both_engines_read_the_ids_of_a_real_chat_template_and_write_the_same(monkeypatch):
-    Answerer(load_settings(engine="vllm"))  # sets the variables that vLLM reads on import
+    CheckpointAnswerer(load_settings(engine="vllm"))  # sets the variables that vLLM reads on import
     from vllm import LLM, SamplingParams
 
     read, generate = [], LLM.generate

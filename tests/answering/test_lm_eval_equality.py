@@ -13,7 +13,7 @@ from lm_eval.models.huggingface import HFLM
 from lm_eval.tasks._yaml_loader import load_yaml
 
 from tests.models import save_tiny
-from tinyops.answering.answerer import Answerer
+from tinyops.answering.loading import CheckpointAnswerer
 from tinyops.checkpoints.locate import open_checkpoint
 from tinyops.protocols.catalog import assign_protocols
 from tinyops.protocols.prompts import Prompter
@@ -86,7 +86,7 @@ TASKS = {
 class Both:
     def __init__(self, model):
         settings = load_settings(engine="transformers", dtype="float32", cache=False)
-        self.ours = Answerer(settings)
+        self.ours = CheckpointAnswerer(settings)
         self.ours.open(open_checkpoint(model, settings))
         self.theirs = HFLM(model, dtype="float32", device="cpu")
 

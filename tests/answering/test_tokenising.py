@@ -5,7 +5,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 from transformers import PreTrainedTokenizerFast
 
 from tests.models import CORPUS, tiny_tokenizer
-from tinyops.answering.tokenising import Tokenising
+from tinyops.answering.tokenising import CachedTokenizer
 
 PIECES = [*" ".join(CORPUS).split(), " ", " ", " ", "\n", "é", "</s>", "1" * 150, " " * 7]
 
@@ -21,7 +21,7 @@ def unsplit_tokenizer():
 @pytest.mark.parametrize("make", [tiny_tokenizer, unsplit_tokenizer])
 def test_a_joined_text_has_the_tokens_of_the_whole(make):
     tokenizer, rng = make(), random.Random(0)
-    tokenising = Tokenising(tokenizer, 10**6)
+    cached = CachedTokenizer(tokenizer, 10**6)
     for _ in range(2000):
         context, rest = ("".join(rng.choices(PIECES, k=rng.randint(0, most))) for most in (80, 3))
-        assert list(tokenising.joined(context, rest)) == tokenizer(context + rest, add_special_tokens=False).input_ids
+        assert list(cached.joined(context, rest)) == tokenizer(context + rest, add_special_tokens=False).input_ids

@@ -10,11 +10,11 @@ from transformers import AutoTokenizer
 from tests.answering.test_answerer import PROMPTS
 from tests.checkpoints import saves
 from tests.models import CHAT_TEMPLATE, plain_log_likelihood, save_tiny, tiny_model, tiny_tokenizer
-from tinyops.answering.answerer import Answerer
-from tinyops.answering.encoder import Encoder
+from tinyops.answering.loading import CheckpointAnswerer
 from tinyops.checkpoints.locate import Source, open_checkpoint
 from tinyops.cluster.pool import Pool
 from tinyops.engines.engine import ScoreRequest
+from tinyops.engines.pretrained import load_tokenizer
 from tinyops.errors import CheckpointError, TinyopsError, first_line
 from tinyops.settings import load_settings
 
@@ -118,7 +118,7 @@ def settings(**changes):
 
 
 def values(folder, answerer=None, **changes):
-    answerer = answerer or Answerer(settings(**changes))
+    answerer = answerer or CheckpointAnswerer(settings(**changes))
     answerer.open(open_checkpoint(str(folder), settings(**changes)))
     answers = sorted((answer for batch in answerer.answer(ASKED) for answer in batch), key=lambda one: one.item_id)
     return [value for answer in answers for value in answer.log_likelihoods]
@@ -154,7 +154,7 @@ def test_the_times_of_a_download_choose_nothing(tmp_path):
 
 
 def test_no_adapter_leaves_a_trace_in_the_base_that_a_warm_engine_keeps(tmp_path):
-    warm, plain = Answerer(settings()), saves.adapter(tmp_path / "plain", seed=5)
+    warm, plain = CheckpointAnswerer(settings()), saves.adapter(tmp_path / "plain", seed=5)
     for case in ("replicated layers", "DoRA", "PiSSA", "LoRA on a tied head"):
         model = SCORED[case](tmp_path / case)
         assert values(tmp_path / case, warm) == plain_values(model, tmp_path / case)
@@ -165,7 +165,7 @@ def test_no_adapter_leaves_a_trace_in_the_base_that_a_warm_engine_keeps(tmp_path
 def test_a_template_that_is_only_in_chat_template_json_is_used(tmp_path):
     (save_tiny(tmp_path) / "chat_template.jinja").unlink()
     (tmp_path / "chat_template.json").write_text(json.dumps({"chat_template": CHAT_TEMPLATE}))
-    tokenizer = Encoder(open_checkpoint(str(tmp_path), settings()), settings()).tokenizer
+    tokenizer = load_tokenizer(open_checkpoint(str(tmp_path), settings()), settings())
     turn = [{"role": "user", "content": "yes"}]
     assert tokenizer.apply_chat_template(turn) == tiny_tokenizer().apply_chat_template(turn)
 

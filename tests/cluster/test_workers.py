@@ -17,7 +17,7 @@ from tests.answering.test_answerer import PROMPTS, cold, merged_adapter
 from tests.checkpoints.saves import edit_json
 from tests.models import save_tiny
 from tests.processes import wait_until
-from tinyops.answering.answerer import Answerer
+from tinyops.answering.loading import CheckpointAnswerer
 from tinyops.checkpoints.locate import Source, open_checkpoint
 from tinyops.cluster import pool as pools
 from tinyops.cluster.logs import WorkerLog
@@ -168,7 +168,7 @@ def test_vllm_starts_with_a_short_context_and_again_when_a_prompt_needs_more(tmp
             (_, short, _), (answer, *grown), (_, *after) = (ask(worker, one) for one in (PROMPTS, long, PROMPTS))
     finally:
         pool.close()
-    (plain := Answerer(load_settings(cache=False))).open(open_checkpoint(str(folder), load_settings()))
+    (plain := CheckpointAnswerer(load_settings(cache=False))).open(open_checkpoint(str(folder), load_settings()))
     ((expected,),) = plain.answer(long)
     assert answer.log_likelihoods == pytest.approx(expected.log_likelihoods, abs=5e-3)
     assert short == 4096 < plain.longest_request <= grown[0] < 2 * plain.longest_request

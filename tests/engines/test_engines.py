@@ -9,7 +9,7 @@ import pytest
 from tests.models import plain_greedy, plain_log_likelihood, save_tiny, tiny_model, tiny_tokenizer
 from tinyops.checkpoints.locate import open_checkpoint
 from tinyops.engines.catalog import make_engine
-from tinyops.engines.engine import ScoreRequest, WriteRequest
+from tinyops.engines.engine import GenerationRequest, ScoreRequest
 from tinyops.engines.tree import TokenTree, reads_trees
 from tinyops.settings import load_settings
 
@@ -77,13 +77,13 @@ def test_generation_is_greedy_whatever_the_checkpoint_prefers(engine_and_model):
     rng = random.Random(1)
     prefix = random_tokens(rng, 20)
     prompts = [prefix + random_tokens(rng, length) for length in (1, 9, 30, 4)]
-    requests = [WriteRequest(p, count, (1,), shared=20) for p, count in zip(prompts, (12, 3, 1, 8), strict=True)]
+    requests = [GenerationRequest(p, count, (1,), shared=20) for p, count in zip(prompts, (12, 3, 1, 8), strict=True)]
     requests.append(requests[0])
-    for request, written in zip(requests, engine.generate(requests), strict=True):
+    for request, completion in zip(requests, engine.generate(requests), strict=True):
         expected = plain_greedy(model, request.tokens, request.max_tokens)
         # A text that ends within a character is completed differently by each decoder.
-        assert written.text.replace("\ufffd", "") == tiny_tokenizer().decode(expected).replace("\ufffd", "")
-        assert written.cut_off
+        assert completion.text.replace("\ufffd", "") == tiny_tokenizer().decode(expected).replace("\ufffd", "")
+        assert completion.cut_off
 
 
 def test_generation_ends_at_an_end_token_or_a_stop_string(engine_and_model):
@@ -92,7 +92,9 @@ def test_generation_ends_at_an_end_token_or_a_stop_string(engine_and_model):
     free = plain_greedy(model, tokens, 24)
     text = tiny_tokenizer().decode(free)
     stop = next(character for character in reversed(text) if character.isascii())
-    ended, stopped = engine.generate([WriteRequest(tokens, 24, (free[0],)), WriteRequest(tokens, 25, stop=(stop,))])
+    ended, stopped = engine.generate(
+        [GenerationRequest(tokens, 24, (free[0],)), GenerationRequest(tokens, 25, stop=(stop,))]
+    )
     assert (ended.text, ended.cut_off) == ("", False)
     assert (stopped.text.replace("\ufffd", ""), stopped.cut_off) == (text.split(stop)[0].replace("\ufffd", ""), False)
 
@@ -100,7 +102,7 @@ def test_generation_ends_at_an_end_token_or_a_stop_string(engine_and_model):
 def test_a_sample_depends_on_its_seed_alone(engine_and_model):
     engine, _ = engine_and_model
     tokens = random_tokens(random.Random(3), 12)
-    first, second = (WriteRequest(tokens, 10, temperature=2.0, top_p=0.95, seed=seed) for seed in (1, 2))
+    first, second = (GenerationRequest(tokens, 10, temperature=2.0, top_p=0.95, seed=seed) for seed in (1, 2))
     together = engine.generate([first, second])
     assert together[0] != together[1]
     assert engine.generate([second]) == together[1:]

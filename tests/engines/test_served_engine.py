@@ -10,7 +10,7 @@ from tests.answering.test_answerer import PROMPTS
 from tests.banks import PROTOCOLS
 from tests.conftest import SERVED_MODEL
 from tests.models import save_tiny
-from tinyops.answering.answerer import Answerer
+from tinyops.answering.loading import CheckpointAnswerer
 from tinyops.checkpoints.locate import open_checkpoint, open_served
 from tinyops.errors import EngineError
 from tinyops.protocols.prompts import Prompter
@@ -23,7 +23,7 @@ SUMS = [
 
 
 def answers(model, prompts, **options):
-    answerer = Answerer(settings := load_settings(**options))
+    answerer = CheckpointAnswerer(settings := load_settings(**options))
     answerer.open((open_served if settings.served_url else open_checkpoint)(model, settings))
     return [answer for batch in answerer.answer(prompts) for answer in batch]
 

@@ -10,10 +10,10 @@ import pytest
 from tests.answering.test_answerer import values
 from tests.engines.test_engines import ARCHITECTURES, loaded, random_tokens
 from tests.models import plain_log_likelihood, save_tiny, tiny_model
-from tinyops.answering.answerer import Answerer
+from tinyops.answering.loading import CheckpointAnswerer
 from tinyops.checkpoints.locate import open_checkpoint
 from tinyops.engines.catalog import make_engine
-from tinyops.engines.engine import ScoreRequest, WriteRequest, context_for
+from tinyops.engines.engine import GenerationRequest, ScoreRequest, context_for
 from tinyops.engines.transformers_engine import TransformersEngine
 from tinyops.engines.vllm_options import start_options
 from tinyops.errors import InputError, OutOfMemoryError
@@ -71,12 +71,14 @@ def test_options_reach_another_process_and_bad_ones_are_refused(monkeypatch):
 
 
 def test_a_cached_reply_serves_only_the_same_quantisation(checkpoint, tmp_path, monkeypatch):
-    monkeypatch.setattr("tinyops.answering.answerer.resolve_auto", lambda settings: settings)
-    monkeypatch.setattr("tinyops.answering.answerer.version", lambda _: "0")
-    monkeypatch.setattr("tinyops.answering.answerer.make_engine", TransformersEngine)
+    monkeypatch.setattr("tinyops.answering.loading.resolve_auto", lambda settings: settings)
+    monkeypatch.setattr("tinyops.answering.loading.version", lambda _: "0")
+    monkeypatch.setattr("tinyops.answering.loading.make_engine", TransformersEngine)
 
     def run(**options):
-        answerer = Answerer(load_settings(engine="vllm", dtype="float32", cache_dir=tmp_path, vllm_options=options))
+        answerer = CheckpointAnswerer(
+            load_settings(engine="vllm", dtype="float32", cache_dir=tmp_path, vllm_options=options)
+        )
         values(answerer, checkpoint.folder)
         return "model" in answerer.take_seconds(), answerer.open(checkpoint)[0].dtype
 
@@ -127,7 +129,7 @@ def test_vllm_computes_the_shots_once(tmp_path, kind):
         return [ScoreRequest(q + random_tokens(rng, length), length, len(shots)) for q in questions() for _ in "ABCD"]
 
     scoring = [choices(5), choices(5), choices(1)]
-    writing = [WriteRequest(question, 4, shared=len(shots)) for question in questions()]
+    writing = [GenerationRequest(question, 4, shared=len(shots)) for question in questions()]
     # Two engines in one process would share vLLM's process groups.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         results = process.submit(ask_and_count, save_tiny(tmp_path, kind, **config), [*scoring, writing]).result()

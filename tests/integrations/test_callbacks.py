@@ -88,8 +88,8 @@ def test_a_loop_that_saves_to_one_folder_gets_each_steps_own_score_though_its_wa
             saved[step] = open_checkpoint(str(save_tiny(tmp_path / "latest", seed=step)), services.settings).fingerprint
             scorer.score(tmp_path / "latest", step)
         wait_until(lambda: steps(services, run_id))
-        os.killpg(first := scorer._watcher.pid, signal.SIGKILL)
-        wait_until(lambda: scorer._watcher.pid != first)
+        os.killpg(first := scorer._watcher._process.pid, signal.SIGKILL)
+        wait_until(lambda: scorer._watcher._process.pid != first)
     assert (fingerprints(services, run_id), steps(services, run_id)) == (saved, list(range(10)))
     assert [path.name for path in tmp_path.iterdir()] == ["latest"]
 

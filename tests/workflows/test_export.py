@@ -9,8 +9,8 @@ import pandas as pd
 import pytest
 
 from tests.models import save_tiny
-from tinyops.answering.answerer import Answerer
 from tinyops.answering.grading import Grading
+from tinyops.answering.loading import CheckpointAnswerer
 from tinyops.checkpoints.locate import open_checkpoint
 from tinyops.errors import BankError, InputError
 from tinyops.procedures.fit.fit_bank import bank_without_reference
@@ -83,7 +83,7 @@ def run(bank, tmp_path_factory):
 def test_lm_eval_and_tinyops_give_the_same_answers(bank, run, make_services):
     services = make_services(cache=False, dtype="float32")
     prompts = {item_id: PreparedBank(bank, "bank").prompt_for(item_id) for item_id in bank.fixed_anchors()}
-    answerer = Answerer(services.settings)
+    answerer = CheckpointAnswerer(services.settings)
     answerer.open(open_checkpoint(str(run / "MODEL"), services.settings))
     answers = [answer for batch in answerer.answer(list(prompts.values())) for answer in batch]
     graded = Grading(services.settings).grade([prompts[answer.item_id] for answer in answers], answers)

@@ -11,24 +11,16 @@ from pathlib import Path
 import diskcache
 import xxhash
 
-from tinyops.engines.engine import ScoreRequest, WriteRequest, Written
+from tinyops.engines.engine import Completion, Reply, Request
 from tinyops.errors import first_line
 from tinyops.progress import log
-
-Request = ScoreRequest | WriteRequest
-Reply = float | Written
-
-
-def cache_key(scope: str, request: Request) -> bytes:
-    """`scope` names the weights, tokenizer, engine and dtype. A request holds its token ids, decoding and seed."""
-    options = [getattr(request, field.name) for field in fields(request) if field.name not in ("tokens", "shared")]
-    return xxhash.xxh3_128_digest(repr((scope, options)).encode() + array("i", request.tokens).tobytes())
 
 
 class ReplyCache:
     """Drops the oldest replies beyond `most_gb`. Without a usable folder, replies last as long as this object."""
 
-    def __init__(self, folder: Path | None, most_gb: float) -> None:
+    def __init__(self, folder: Path | None = None, most_gb: float = 0, scope: str = "") -> None:
+        self._scope = scope
         self._in_memory: dict[bytes, Reply] = {}
         self._on_disk: diskcache.Cache | None = None
         if folder:
@@ -37,12 +29,17 @@ class ReplyCache:
                 # The default journal needs shared memory, which a network file system lacks.
                 self._on_disk = diskcache.Cache(folder, size_limit=int(most_gb * 1e9), sqlite_journal_mode="delete")
 
+    def key(self, request: Request) -> bytes:
+        """Return the key of a request's reply, which covers the scope and the request's tokens, decoding and seed."""
+        options = [getattr(request, field.name) for field in fields(request) if field.name not in ("tokens", "shared")]
+        return xxhash.xxh3_128_digest(repr((self._scope, options)).encode() + array("i", request.tokens).tobytes())
+
     def get(self, keys: Sequence[bytes]) -> dict[bytes, Reply]:
         found = {key: self._in_memory[key] for key in keys if key in self._in_memory}
         if self._on_disk is not None:
             with self._optional(), self._on_disk.transact():
                 stored = {key: json.loads(text) for key in keys if (text := self._on_disk.get(key))}
-                found |= {key: Written(**reply) if isinstance(reply, dict) else reply for key, reply in stored.items()}
+                found |= {key: Completion(**one) if isinstance(one, dict) else one for key, one in stored.items()}
         return found
 
     def put(self, replies: Mapping[bytes, Reply]) -> None:

@@ -2,62 +2,60 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from typing import Any
 
 import xxhash
-from transformers import AutoConfig, AutoTokenizer
 
 from tinyops.answering.chat import Turn, chat_text, read_turn
-from tinyops.answering.tokenising import Tokenising
-from tinyops.checkpoints.checkpoint import Checkpoint
-from tinyops.checkpoints.files import read_json
-from tinyops.engines.engine import ScoreRequest, Tokens, WriteRequest, common_length
+from tinyops.answering.tokenising import CachedTokenizer
+from tinyops.engines.engine import GenerationRequest, Request, ScoreRequest, Tokens, common_length
 from tinyops.errors import InputError
 from tinyops.protocols.generation import Generation
 from tinyops.protocols.prompts import Prompt
 from tinyops.protocols.protocol import Protocol
 from tinyops.protocols.thinking import USUAL_TAGS, left_open
-from tinyops.settings import Settings
 
 _QUESTION_MARKER = "\x00"
+type TokenIds = int | Sequence[int] | None
+"""Any of the forms in which transformers gives an `eos_token_id`."""
 
 
 @dataclass(frozen=True, slots=True)
-class Encoded:
+class EncodedPrompt:
     prompt: Prompt
     text: str
-    requests: tuple[ScoreRequest | WriteRequest, ...]
+    requests: tuple[Request, ...]
     truncated: bool
 
 
 class Encoder:
-    """Serves every checkpoint with the same tokenizer and architecture, and tokenises a text once for all of them."""
+    """An encoder turns prompts into requests for any model with this tokenizer and configuration.
 
-    def __init__(self, checkpoint: Checkpoint, settings: Settings) -> None:
-        options = {"trust_remote_code": settings.trust_remote_code}
-        self.key = self.key_for(checkpoint)
-        self.tokenizer = AutoTokenizer.from_pretrained(checkpoint.tokenizer, **options)
-        # Processors of multimodal models save the template to this file, which tokenizers do not read.
-        if not self.tokenizer.chat_template and (path := checkpoint.tokenizer / "chat_template.json").is_file():
-            self.tokenizer.chat_template = read_json(path).get("chat_template")
-        config = AutoConfig.from_pretrained(checkpoint.model.folder, **options).get_text_config()
-        self.context_length = min(getattr(config, "max_position_embeddings", None) or 2**31, settings.max_length)
-        self.tokens = Tokenising(self.tokenizer, checkpoint.vocabulary_size or config.vocab_size)
-        self._end_tokens = _as_tokens(self.tokenizer.eos_token_id, getattr(config, "eos_token_id", None), self.key[-1])
+    Args:
+        tokenizer: A transformers tokenizer, with a chat template if a protocol needs one.
+        config: The model's transformers configuration.
+        max_length: The most tokens in a request, if the model's context holds so many.
+        end_tokens: The `eos_token_id` of the model's generation config. Those of `tokenizer` and `config` count too.
+        vocabulary_size: The number of embeddings, where an adapter has changed it from that in `config`.
+    """
+
+    def __init__(
+        self, tokenizer: Any, config: Any, max_length: int, end_tokens: TokenIds, vocabulary_size: int | None = None
+    ) -> None:
+        config = config.get_text_config()
+        self.tokenizer = tokenizer
+        self.context_length = min(getattr(config, "max_position_embeddings", None) or 2**31, max_length)
+        self.tokens = CachedTokenizer(tokenizer, vocabulary_size or config.vocab_size)
+        self._end_tokens = as_tokens(tokenizer.eos_token_id, getattr(config, "eos_token_id", None), end_tokens)
+        self._adds_bos = tokenizer("a")["input_ids"][:1] == [tokenizer.bos_token_id]
+        self._own_markup = " ".join([str(tokenizer.chat_template), *tokenizer.get_added_vocab()])
         self._turns: dict[str, Turn] = {}
 
-    @staticmethod
-    def key_for(checkpoint: Checkpoint) -> tuple[str, str, Tokens]:
-        # The one generation setting that is taken. An adapter's own counts as well as its base's.
-        paths = (folder / "generation_config.json" for folder in (checkpoint.folder, checkpoint.model.folder))
-        end_tokens = _as_tokens(*(read_json(path).get("eos_token_id") for path in paths if path.is_file()))
-        return checkpoint.architecture, checkpoint.tokenizer_fingerprint, end_tokens
-
-    def encode(self, prompts: Sequence[Prompt], seed: int = 0, trial: int = 0) -> list[Encoded]:
+    def encode(self, prompts: Sequence[Prompt], seed: int = 0, trial: int = 0) -> list[EncodedPrompt]:
         pairs = [self._pairs(prompt) for prompt in prompts]
         self.tokens.prepare(pair for item in pairs for pair in item)
         return [
-            self._for_writing(prompt, prompt.protocol.scoring, item[0][0], seed, trial)
+            self._for_generation(prompt, prompt.protocol.scoring, item[0][0], seed, trial)
             if isinstance(prompt.protocol.scoring, Generation)
             else self._for_scoring(prompt, item)
             for prompt, item in zip(prompts, pairs, strict=True)
@@ -77,7 +75,7 @@ class Encoder:
                 pairs.append((kept, context[len(kept) :] + prompt.protocol.delimiter + option.continuation))
         return pairs
 
-    def _for_scoring(self, prompt: Prompt, pairs: list[tuple[str, str]]) -> Encoded:
+    def _for_scoring(self, prompt: Prompt, pairs: list[tuple[str, str]]) -> EncodedPrompt:
         requests, truncated = [], False
         for context_text, continuation_text in pairs:
             context, whole = self.tokens(context_text), self.tokens.joined(context_text, continuation_text)
@@ -90,24 +88,24 @@ class Encoder:
             context, shared, cut = self._fit(prompt, context, room)
             requests.append(ScoreRequest(context + continuation, len(continuation), shared))
             truncated |= cut
-        return Encoded(prompt, self._text(prompt, prompt.question), tuple(requests), truncated)
+        return EncodedPrompt(prompt, self._text(prompt, prompt.question), tuple(requests), truncated)
 
-    def _for_writing(self, prompt: Prompt, scoring: Generation, text: str, seed: int, trial: int) -> Encoded:
+    def _for_generation(self, prompt: Prompt, scoring: Generation, text: str, seed: int, trial: int) -> EncodedPrompt:
         room = max(self.context_length - scoring.max_tokens, self.context_length // 2)
         tokens, shared, truncated = self._fit(prompt, self.tokens(text), room)
         turn = self._turn(prompt.protocol)
         stop = () if self._may_think(prompt, scoring, text) else scoring.stop  # a thought may hold a stop string
-        request = WriteRequest(
+        request = GenerationRequest(
             tokens,
             min(scoring.max_tokens, self.context_length - len(tokens)),
-            _as_tokens(self._end_tokens, turn.end_tokens),
+            as_tokens(self._end_tokens, turn.end_tokens),
             stop + turn.stop,
             scoring.temperature,
             scoring.top_p,
             xxhash.xxh32_intdigest(f"{seed}/{trial}/{prompt.item.item_id}".encode()) if scoring.temperature else 0,
             shared,
         )
-        return Encoded(prompt, text, (request,), truncated)
+        return EncodedPrompt(prompt, text, (request,), truncated)
 
     def _fit(self, prompt: Prompt, context: Tokens, room: int) -> tuple[Tokens, int, bool]:
         """The context with its BOS, cut from the left to `room`; how much of it is shared; whether it was cut."""
@@ -130,10 +128,6 @@ class Encoder:
             wanted = context[0] == bos if prompt.protocol.chat else self._adds_bos
         return (bos,) if wanted and bos is not None else ()
 
-    @cached_property
-    def _adds_bos(self) -> bool:
-        return bool(self.tokenizer("a")["input_ids"][0] == self.tokenizer.bos_token_id)
-
     def _text(self, prompt: Prompt, question: str) -> str:
         if not prompt.protocol.chat:
             return prompt.text(question)
@@ -155,11 +149,7 @@ class Encoder:
         signs = text + (self._own_markup if prompt.protocol.chat else "")
         return any(opening in signs for opening, _ in scoring.thinking_tags)
 
-    @cached_property
-    def _own_markup(self) -> str:
-        return " ".join([str(self.tokenizer.chat_template), *self.tokenizer.get_added_vocab()])
 
-
-def _as_tokens(*entries: int | Sequence[int] | None) -> Tokens:
+def as_tokens(*entries: TokenIds) -> Tokens:
     listed = ([entry] if isinstance(entry, int) else entry or () for entry in entries)
     return tuple(sorted({token for tokens in listed for token in tokens}))

@@ -23,8 +23,7 @@ class Grading:
     """Serves one evaluation."""
 
     def __init__(self, settings: Settings) -> None:
-        counts: Counter[str] = Counter()
-        self.counts = counts
+        self.counts = counts = Counter[str]()
         """Of `judge_calls`, `judge_cached` and `judge_tokens`."""
         self._threads = settings.judge_concurrency
         self._judge = cache(lambda: JudgeClient(settings, counts))

@@ -8,24 +8,24 @@ from cachetools import LRUCache
 from tinyops.engines.engine import Tokens, common_length
 from tinyops.errors import CheckpointError
 
-REMEMBERED_TOKENS = 4_000_000
+CACHED_TOKENS = 4_000_000
 _TAIL_CHARACTERS = 120
 _AGREEING_TOKENS = 8
 
 
-class Tokenising:
+class CachedTokenizer:
     def __init__(self, tokenizer: Any, vocabulary_size: int) -> None:
         self._tokenizer, self._vocabulary_size = tokenizer, vocabulary_size
-        self._known: LRUCache[str, Tokens] = LRUCache(REMEMBERED_TOKENS, lambda tokens: min(len(tokens), 10**6) + 20)
+        self._cache: LRUCache[str, Tokens] = LRUCache(CACHED_TOKENS, lambda tokens: min(len(tokens), 10**6) + 20)
 
     def __call__(self, text: str) -> Tokens:
-        self._learn([text])
-        return self._known[text]
+        self._tokenise([text])
+        return self._cache[text]
 
     def prepare(self, pairs: Iterable[tuple[str, str]]) -> None:
         """Tokenise, in one batch, what `joined` will need for these contexts and continuations."""
         tails = ((context, context[-_TAIL_CHARACTERS:], rest) for context, rest in pairs)
-        self._learn([text for context, tail, rest in tails for text in (context, tail, tail + rest)])
+        self._tokenise([text for context, tail, rest in tails for text in (context, tail, tail + rest)])
 
     def joined(self, context: str, continuation: str) -> Tokens:
         """The tokens of the two as one text. A continuation changes only the last of a long context's."""
@@ -37,10 +37,10 @@ class Tokenising:
             return before[: len(before) - changed] + continued[kept:]
         return self(context + continuation)
 
-    def _learn(self, texts: Sequence[str]) -> None:
-        if new := list(dict.fromkeys(text for text in texts if text not in self._known)):
+    def _tokenise(self, texts: Sequence[str]) -> None:
+        if new := list(dict.fromkeys(text for text in texts if text not in self._cache)):
             batch = self._tokenizer(new, add_special_tokens=False, return_attention_mask=False, verbose=False)
             for text, tokens in zip(new, batch["input_ids"], strict=True):
                 if max(tokens, default=0) >= self._vocabulary_size:
                     raise CheckpointError("The tokenizer has tokens that the model lacks. Give the model's own.")
-                self._known[text] = tuple(tokens)
+                self._cache[text] = tuple(tokens)

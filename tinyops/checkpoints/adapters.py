@@ -69,15 +69,16 @@ def read_tensors(shards: Sequence[Path]) -> dict[str, torch.Tensor]:
     import torch
     from safetensors.torch import load_file
 
-    return {
-        name: tensor
-        for shard in shards
-        for name, tensor in (
-            load_file(shard)
-            if shard.suffix == ".safetensors"
-            else torch.load(shard, "cpu", weights_only=True, mmap=True)
-        ).items()
-    }
+    tensors: dict[str, torch.Tensor] = {}
+    for shard in shards:
+        is_pickle = shard.suffix != ".safetensors"
+        tensors |= torch.load(shard, "cpu", weights_only=True, mmap=True) if is_pickle else load_file(shard)
+    return tensors
+
+
+def was_trained(adapter: Sequence[Path]) -> bool:
+    """Say whether a LoRA has had an update. Its B matrices start at zero, so until then it changes nothing."""
+    return any(tensor.any() for name, tensor in read_tensors(adapter).items() if "lora_B" in name)
 
 
 def is_base_or_merged(

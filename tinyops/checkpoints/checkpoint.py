@@ -22,9 +22,7 @@ _INCIDENTAL_SETTINGS = {"transformers_version", "_name_or_path", "use_cache", "p
 class Checkpoint:
     name: str
     """As the user gave it."""
-    folder: Path
     save: Save
-    """The weight files in `folder` that count."""
     tokenizer: Path
     tokenizer_fingerprint: str
     fingerprint: str
@@ -51,26 +49,25 @@ class Checkpoint:
         return self.base or self
 
     @property
-    def shards(self) -> list[Path]:
-        return [self.folder / name for name in self.save.shards]
+    def folder(self) -> Path:
+        return self.save.folder
 
 
 def describe_checkpoint(
-    name: str, folder: Path, save: Save, tokenizer: Path, step: int | None = None, base: Checkpoint | None = None
+    name: str, save: Save, tokenizer: Path, step: int | None = None, base: Checkpoint | None = None
 ) -> Checkpoint:
     """Read and fingerprint the weights of `save`, which are an adapter's if there is a `base`."""
-    weights = [folder / shard for shard in save.shards]
-    written = tuple((path, path.stat().st_mtime_ns) for path in weights) + (base.written if base else ())
-    config = read_json(folder / (ADAPTER_CONFIG if base else CONFIG))
+    written = tuple((path, path.stat().st_mtime_ns) for path in save.shards) + (base.written if base else ())
+    config = read_json(save.folder / (ADAPTER_CONFIG if base else CONFIG))
     config = {key: value for key, value in config.items() if key not in _INCIDENTAL_SETTINGS}
     if base and isinstance(config.get("target_modules"), list):
         config["target_modules"] = sorted(config["target_modules"])  # PEFT saves a set, in any order
-    fingerprint = _hash([config, base and base.fingerprint, hash_files(weights)])
-    known = name, folder, save, tokenizer, _hash_tokenizer(tokenizer), fingerprint
+    fingerprint = _hash([config, base and base.fingerprint, hash_files(save.shards)])
+    known = name, save, tokenizer, _hash_tokenizer(tokenizer), fingerprint
     if not base:
-        return Checkpoint(*known, _hash([config, tensor_shapes(weights) or fingerprint]), step, written=written)
+        return Checkpoint(*known, _hash([config, tensor_shapes(save.shards) or fingerprint]), step, written=written)
     check_supported(name, config)
-    shapes = adapter_shapes(weights[0])
+    shapes = adapter_shapes(save.shards[0])
     alters_base = not is_plain_lora(config, shapes)
     architecture = _hash([base.architecture, config, shapes]) if alters_base else base.architecture
     vocabulary_size = max(vocabulary_matrices(shapes).values(), default=None)
@@ -80,7 +77,7 @@ def describe_checkpoint(
 def describe_served(name: str, folder: Path, url: str) -> Checkpoint:
     """A server does not show its weights, so its address and the model's name stand in for them."""
     mark = f"served-{_hash([url, name])}"
-    return Checkpoint(name, folder, Save(()), folder, _hash_tokenizer(folder), mark, mark, step_in_name(name))
+    return Checkpoint(name, Save(folder, ()), folder, _hash_tokenizer(folder), mark, mark, step_in_name(name))
 
 
 def hash_files(paths: Iterable[Path]) -> str:

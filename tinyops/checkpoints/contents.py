@@ -20,21 +20,9 @@ _SECONDS_TO_SAVE = 60
 
 
 @dataclass(frozen=True)
-class Part:
-    """Full weights or an adapter, with the folder that holds them."""
-
-    folder: Path
-    save: Save
-
-    @property
-    def shards(self) -> list[Path]:
-        return [self.folder / name for name in self.save.shards]
-
-
-@dataclass(frozen=True)
 class Contents:
-    weights: Part | None
-    adapter: Part | None
+    weights: Save | None
+    adapter: Save | None
     """None also where it is known to be merged into the weights."""
     tokenizers: list[Path]
     """Where a tokenizer may be, the likeliest first."""
@@ -53,22 +41,19 @@ def read_contents(folder: Path, allow_pickle: bool, files: Files | None = None) 
     if layout.weights is not None and layout.weights + TORCHTUNE_ADAPTER in files:
         layout = replace(layout, adapter=None)
 
-    def part(inner: str | None, adapter: bool) -> Part | None:
-        if inner is None:
-            return None
-        return Part(folder / inner, last_save(folder / inner, directly_in(files, inner), adapter, allow_pickle))
+    def save_in(inner: str | None, adapter: bool) -> Save | None:
+        return None if inner is None else last_save(folder / inner, directly_in(files, inner), adapter, allow_pickle)
 
     tokenizers = [folder / inner for inner in layout.tokenizers]
-    contents = Contents(part(layout.weights, adapter=False), part(layout.adapter, adapter=True), tokenizers)
+    contents = Contents(save_in(layout.weights, adapter=False), save_in(layout.adapter, adapter=True), tokenizers)
     _check_nothing_is_left_out(folder, files, contents)
     return contents
 
 
 def _check_nothing_is_left_out(folder: Path, files: Files, contents: Contents) -> None:
     """Refuse a folder in which some of the training is in files that no engine would read."""
-    used = [
-        str(shard.relative_to(folder)) for part in (contents.weights, contents.adapter) if part for shard in part.shards
-    ]
+    saves = filter(None, (contents.weights, contents.adapter))
+    used = [str(shard.relative_to(folder)) for save in saves for shard in save.shards]
     too_late = max(files[path].time for path in used) + max(_SECONDS_TO_SAVE, copying_seconds(files))
     for path, file in files.items():
         first, _, name = path.partition("/")

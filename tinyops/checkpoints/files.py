@@ -90,11 +90,6 @@ def _object(entry: Mapping[str, Any]) -> File:
     return File(entry["size"], time.timestamp() + 1 if hasattr(time, "timestamp") else time, str(version))
 
 
-def within(files: Files, folder: str) -> dict[str, File]:
-    """Return the files at any depth under `folder`, which is empty or ends in a slash, by their paths from it."""
-    return {path.removeprefix(folder): file for path, file in files.items() if path.startswith(folder)}
-
-
 def has_tokenizer(folder: Path) -> bool:
     return any((folder / name).is_file() for name in TOKENIZER_FILES)
 
@@ -107,17 +102,14 @@ def is_weights(name: str) -> bool:
 def tensor_shapes(shards: Sequence[Path]) -> dict[str, list[int]]:
     """Return the shapes in the safetensors shards. Opening one checks its length against its header."""
     shapes: dict[str, list[int]] = {}
-    for shard in shards:
-        if shard.suffix == ".safetensors":
-            if shard.exists() and not os.access(shard, os.R_OK):
-                raise CheckpointError(f"This user may not read {shard}. Run tinyops as the user who saves checkpoints.")
-            try:
-                with safe_open(shard, "numpy") as tensors:
-                    shapes |= {name: tensors.get_slice(name).get_shape() for name in tensors.keys()}  # noqa: SIM118
-            except (SafetensorError, OSError) as error:
-                raise CheckpointError(
-                    f"{shard} is incomplete or damaged ({first_line(error)}). {COPY_AGAIN}"
-                ) from error
+    for shard in (shard for shard in shards if shard.suffix == ".safetensors"):
+        if shard.exists() and not os.access(shard, os.R_OK):
+            raise CheckpointError(f"This user may not read {shard}. Run tinyops as the user who saves checkpoints.")
+        try:
+            with safe_open(shard, "numpy") as tensors:
+                shapes |= {name: tensors.get_slice(name).get_shape() for name in tensors.keys()}  # noqa: SIM118
+        except (SafetensorError, OSError) as error:
+            raise CheckpointError(f"{shard} is incomplete or damaged ({first_line(error)}). {COPY_AGAIN}") from error
     return shapes
 
 

@@ -5,7 +5,6 @@ import errno
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote, unquote
@@ -46,7 +45,7 @@ class Holding:
         # A link would share whatever the next save writes to the same file.
         copies = saved.may_be_reused and FOLDER not in source.resolve().parts
         if not target.exists() and (copies or source != self._watched) and self._has_room(saved):
-            with self._reporting_faults(saved):
+            try:
                 self._make_folder()
                 with tempfile.TemporaryDirectory(prefix=".", dir=self.folder) as scratch:
                     draft = Path(scratch, "files")
@@ -58,6 +57,8 @@ class Holding:
                             (draft / path).hardlink_to((source / path).resolve())
                     if replace(saved, place=str(draft)).is_intact():
                         draft.rename(target)
+            except OSError as error:
+                self._report(saved, error)
         return replace(saved, place=str(target)) if target.exists() else saved
 
     def hand_over(self, saved: Saved, move: bool) -> None:
@@ -123,22 +124,18 @@ class Holding:
             with contextlib.suppress(OSError):
                 (self.folder / _OPTIONS).write_text(self._options)
 
-    @contextlib.contextmanager
-    def _reporting_faults(self, saved: Saved) -> Iterator[None]:
+    def _report(self, saved: Saved, error: OSError) -> None:
         """Say once for each cause why checkpoints cannot be held. Scoring goes on from their own folders."""
-        try:
-            yield
-        except OSError as error:
-            is_a_race = error.errno in (errno.ENOENT, errno.ENOTEMPTY)  # with the trainer, or another watcher
-            if not is_a_race and error.errno not in self._reported:
-                self._reported.add(error.errno)
-                log.warning(
-                    "Cannot hold %s in %s (%s), so a checkpoint that is deleted before its turn gets no score. "
-                    "Hard links need a file system that has them, and the user who owns the checkpoints.",
-                    saved.name or saved.place,
-                    self.folder,
-                    error.strerror,
-                )
+        is_a_race = error.errno in (errno.ENOENT, errno.ENOTEMPTY)  # with the trainer, or another watcher
+        if not is_a_race and error.errno not in self._reported:
+            self._reported.add(error.errno)
+            log.warning(
+                "Cannot hold %s in %s (%s), so a checkpoint that is deleted before its turn gets no score. "
+                "Hard links need a file system that has them, and the user who owns the checkpoints.",
+                saved.name or saved.place,
+                self.folder,
+                error.strerror,
+            )
 
     def _place(self, saved: Saved) -> Path:
         return self.folder / f"{saved.step}@{saved.stamp}@{quote(saved.name, safe='=@+, ')}"

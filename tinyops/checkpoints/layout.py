@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import PurePosixPath
 
-from tinyops.checkpoints.files import ADAPTER_CONFIG, CONFIG, SMALL_FILES, File, Files, is_weights, within
+from tinyops.checkpoints.files import ADAPTER_CONFIG, CONFIG, SMALL_FILES, File, Files, is_weights
 from tinyops.checkpoints.foreign import why_no_model
 from tinyops.checkpoints.steps import TRAINER_STATE, parse_step
 from tinyops.errors import CheckpointError
@@ -83,7 +83,7 @@ def holds_checkpoints(files: Files) -> bool:
 
 def directly_in(files: Files, folder: str) -> dict[str, File]:
     """Return the files of one subfolder, by their names."""
-    return {name: file for name, file in within(files, folder).items() if "/" not in name}
+    return {path.removeprefix(folder): file for path, file in files.items() if _split(path)[0] == folder}
 
 
 def _is_elsewhere(subfolder: PurePosixPath) -> bool:

@@ -50,9 +50,8 @@ def _rank(name: str, step: int) -> tuple[bool, bool]:
 
 def list_saved(folder: str, earlier: Collection[Saved] = ()) -> tuple[list[Saved], list[Skipped]]:
     """Return the folder's checkpoints and its other models. Those taken `earlier` keep their steps, even if deleted."""
-    found = [
-        one for name, files in _by_checkpoint(folder).items() for one in _examine(folder, name, tuple(files.items()))
-    ]
+    groups = _by_checkpoint(folder)
+    found = [one for name, files in groups.items() for one in _examine(folder, name, tuple(files.items()))]
     candidates = [one for one in found if isinstance(one, _Candidate)]
     skipped = [one for one in found if isinstance(one, Skipped)]
     named = [one for one in candidates if parse_step(one.saved.name)]

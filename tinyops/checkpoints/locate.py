@@ -3,11 +3,12 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from tinyops.checkpoints.adapters import is_base_or_merged
 from tinyops.checkpoints.checkpoint import Checkpoint, describe_checkpoint, describe_served
-from tinyops.checkpoints.contents import Contents, Part, read_contents
+from tinyops.checkpoints.contents import Contents, read_contents
 from tinyops.checkpoints.files import (
     ADAPTER_CONFIG,
     CONFIG,
@@ -21,6 +22,7 @@ from tinyops.checkpoints.files import (
 )
 from tinyops.checkpoints.layout import VERL_ADAPTER
 from tinyops.checkpoints.steps import read_step
+from tinyops.checkpoints.weights import Save
 from tinyops.errors import CheckpointError, HubOutageError, first_line
 from tinyops.privacy import without_logins
 from tinyops.settings import Settings
@@ -52,7 +54,7 @@ def open_checkpoint(ref: str, settings: Settings, place: Path | None = None, dow
     model = contents.adapter or contents.weights
     assert model
     tokenizer = _find_tokenizer(ref, contents, base, settings)
-    return describe_checkpoint(ref, model.folder, model.save, tokenizer, read_step(folder, ref), base)
+    return describe_checkpoint(ref, model, tokenizer, read_step(folder, ref), base)
 
 
 def _contents(folder: Path, files: Files, settings: Settings, downloaded: bool, from_hub: bool) -> Contents:
@@ -63,12 +65,12 @@ def _contents(folder: Path, files: Files, settings: Settings, downloaded: bool, 
     return read_contents(folder, settings.allow_pickle, files)
 
 
-def _base_of(ref: str, adapter: Part, beside: Part | None, settings: Settings) -> Checkpoint:
+def _base_of(ref: str, adapter: Save, beside: Save | None, settings: Settings) -> Checkpoint:
     """Return the model that the adapter was trained on. Full weights `beside` it may be that, or hold it already."""
     config = read_json(adapter.folder / ADAPTER_CONFIG)
     name = config.get("base_model_name_or_path")
     if beside and adapter.folder == beside.folder / VERL_ADAPTER and not name:
-        return describe_checkpoint(ref, beside.folder, beside.save, beside.folder)
+        return describe_checkpoint(ref, beside, beside.folder)
     unclear = CheckpointError(
         f"{ref} holds both full weights and an adapter, and nothing shows whether the adapter is merged into them. "
         "If it is, delete the adapter's files. If not, move them to a folder of their own."
@@ -92,7 +94,7 @@ def _base_of(ref: str, adapter: Part, beside: Part | None, settings: Settings) -
         )
     if beside and adapter.folder != beside.folder / VERL_ADAPTER and base.folder.samefile(beside.folder):
         raise unclear
-    return describe_checkpoint(name, base.folder, base.save, base.folder)
+    return describe_checkpoint(name, base, base.folder)
 
 
 def open_served(name: str, settings: Settings) -> Checkpoint:
@@ -110,14 +112,11 @@ def _folder(ref: str, settings: Settings, weights: bool) -> Path:
     from huggingface_hub.errors import HFValidationError
 
     repository, _, revision = ref.partition("@")
+    download = partial(snapshot_download, repository, revision=revision or None)
 
     def fetch(patterns: list[str], ignored: str | None = "*/*") -> Path:
         try:
-            return Path(
-                snapshot_download(
-                    repository, revision=revision or None, allow_patterns=patterns, ignore_patterns=ignored
-                )
-            )
+            return Path(download(allow_patterns=patterns, ignore_patterns=ignored))
         except Exception as error:  # the hub's client raises its HTTP library's errors as well as its own
             status = getattr(getattr(error, "response", None), "status_code", 503)
             is_refusal = isinstance(error, HFValidationError) or (status < 500 and status != 429)

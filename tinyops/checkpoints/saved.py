@@ -69,7 +69,7 @@ class Saved:
         layout = find_layout(name := without_logins(self.place), self.files)
         if (inner := layout.weights) is not None:
             own = directly_in(self.files, inner)
-            for save in list_saves(own, False, lambda index: _read_json(f"{self.place}/{inner}{index}")):
+            for save in list_saves(Path(inner), own, False, lambda index: _read_json(f"{self.place}/{inner}{index}")):
                 save.check_present(name, own)
 
     def is_intact(self) -> bool:

@@ -25,17 +25,22 @@ _ADAPTER_NAMES = ("adapter_model.safetensors", "adapter_model.bin")
 class Save:
     """The weight files that one call of `save_pretrained` wrote."""
 
-    shards: tuple[str, ...]
+    folder: Path
+    names: tuple[str, ...]
     index: str | None = None
 
+    @property
+    def shards(self) -> list[Path]:
+        return [self.folder / name for name in self.names]
+
     def check_present(self, place: object, files: Files) -> None:
-        for name in (*self.shards, self.index):
+        for name in (*self.names, self.index):
             if name and name not in files:
                 kind = "" if name == self.index else "its shard "
                 raise CheckpointError(f"The checkpoint {place} lacks {kind}{name}. {COPY_AGAIN}")
 
 
-def list_saves(files: Files, adapter: bool, read_index: Callable[[str], dict[str, Any]]) -> list[Save]:
+def list_saves(folder: Path, files: Files, adapter: bool, read_index: Callable[[str], dict[str, Any]]) -> list[Save]:
     """Return each save that has left weights in a folder, in the order in which transformers prefers them."""
     saves = []
     for name in _ADAPTER_NAMES if adapter else _FULL_NAMES:
@@ -45,19 +50,18 @@ def list_saves(files: Files, adapter: bool, read_index: Callable[[str], dict[str
         # A save in one file removes the shards before it, but not their index.
         for shards, own_index in (({name} - listed, None), (listed, index), (unlisted, f"{index} for its shards")):
             if shards & files.keys():
-                saves.append(Save(tuple(sorted(shards)), own_index))
+                saves.append(Save(folder, tuple(sorted(shards)), own_index))
     return saves
 
 
 def last_save(folder: Path, files: Files, adapter: bool, allow_pickle: bool) -> Save:
     """Return the save that `folder` stands for. This is the one test of whether weights can be loaded."""
-    saves = list_saves(files, adapter, lambda index: read_json(folder / index))
+    saves = list_saves(folder, files, adapter, lambda index: read_json(folder / index))
     if not saves:
         raise CheckpointError(f"The checkpoint {folder} has shards but no model.safetensors.index.json. {COPY_AGAIN}")
     save = _newest(folder, files, saves)
     save.check_present(folder, files)
-    shards = [folder / name for name in save.shards]
-    for pickle in (shard for shard in shards if shard.suffix != ".safetensors"):
+    for pickle in (shard for shard in save.shards if shard.suffix != ".safetensors"):
         if not allow_pickle:
             raise CheckpointError(
                 f"{pickle} is a pickle, which can run code. "
@@ -65,20 +69,20 @@ def last_save(folder: Path, files: Files, adapter: bool, allow_pickle: bool) -> 
             )
         if not zipfile.is_zipfile(pickle):
             raise CheckpointError(f"{pickle} is incomplete or damaged. {COPY_AGAIN}")
-    tensor_shapes(shards)
+    tensor_shapes(save.shards)
     read_json(folder / (ADAPTER_CONFIG if adapter else CONFIG))
     return save
 
 
 @contextmanager
-def showing_only(folder: Path, save: Save) -> Iterator[Path]:
+def showing_only(save: Save) -> Iterator[Path]:
     """Yield a folder with no other weights than this save's, since engines load whichever they find."""
-    own = {*save.shards, save.index, ADAPTER_CONFIG if save.shards[0] in _ADAPTER_NAMES else None}
+    own = {*save.names, save.index, ADAPTER_CONFIG if save.names[0] in _ADAPTER_NAMES else None}
     rivals = ("*.safetensors", "*model*.bin", "*.index.json", ADAPTER_CONFIG)
-    paths = list(folder.iterdir())
+    paths = list(save.folder.iterdir())
     shown = [path for path in paths if path.name in own or not any(map(path.match, rivals))]
     if shown == paths:
-        yield folder
+        yield save.folder
         return
     with tempfile.TemporaryDirectory(prefix="tinyops-links-") as links:
         for path in shown:
@@ -93,15 +97,14 @@ def copying_seconds(files: Files) -> float:
 
 def _newest(folder: Path, files: Files, saves: Sequence[Save]) -> Save:
     """Choose by the files' times where they leave no doubt. Saves with the same tensors are as good as each other."""
-    present = {save: [name for name in save.shards if name in files] for save in saves}
-    times = {save: [files[name].time for name in names] for save, names in present.items()}
+    paths = {save: [folder / name for name in save.names if name in files] for save in saves}
+    times = {save: [files[name].time for name in save.names if name in files] for save in saves}
     margin = copying_seconds(files)
 
     def is_older(save: Save, other: Save) -> bool:
         return max(times[save]) + margin < min(times[other])
 
     first, *others = saves
-    paths = {save: [folder / name for name in names] for save, names in present.items()}
 
     def is_copy(save: Save) -> bool:
         return not is_older(first, save) if _is_legacy_pickle(paths[save][0]) else _is_copy(paths[save], paths[first])
@@ -111,7 +114,7 @@ def _newest(folder: Path, files: Files, saves: Sequence[Save]) -> Save:
         if all(is_older(other, save) for other in rivals if other != save):
             return save
     raise CheckpointError(
-        f"{folder} holds the weights of two saves, {rivals[0].shards[0]} and {rivals[1].shards[0]}, and nothing shows "
+        f"{folder} holds the weights of two saves, {rivals[0].names[0]} and {rivals[1].names[0]}, and nothing shows "
         "which is the later. Delete the old ones."
     )
 

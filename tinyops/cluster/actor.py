@@ -18,7 +18,7 @@ from tinyops.scratch import Scratch
 from tinyops.settings import Settings
 
 if TYPE_CHECKING:
-    from tinyops.answering.answerer import Answerer
+    from tinyops.answering.loading import CheckpointAnswerer
 
 
 class Actor:
@@ -30,14 +30,14 @@ class Actor:
         self._downloads = contextlib.ExitStack()
 
     @cached_property
-    def _answerer(self) -> Answerer:
+    def _answerer(self) -> CheckpointAnswerer:
         # Imported here, as the process that starts workers needs none of it.
         import torch
 
-        from tinyops.answering.answerer import Answerer
+        from tinyops.answering.loading import CheckpointAnswerer
 
         torch.set_num_threads(self._threads)
-        return Answerer(self._settings, self._gpu_share, self._scratch, self._longest_request)
+        return CheckpointAnswerer(self._settings, self._gpu_share, self._scratch, self._longest_request)
 
     def placed(self) -> WorkerLog:
         """Answer as soon as the process runs, with its node and its log."""
@@ -47,7 +47,7 @@ class Actor:
         return self._answerer.longest_request
 
     def describe_engine(self) -> str:
-        return self._answerer.description
+        return self._answerer.describe_engine()
 
     def open(self, source: Source, callers_folder: Path) -> tuple[Origin, Change, str]:
         """Also says what it takes to run the checkpoint, and its architecture."""

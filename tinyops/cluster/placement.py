@@ -4,6 +4,9 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
 from tinyops.cluster.runtime import is_private
 from tinyops.engines.catalog import engine_traits
 from tinyops.errors import ClusterError
@@ -22,8 +25,6 @@ class Placement:
 
 def plan_placement(settings: Settings) -> Placement:
     """For the cluster as it is now. One worker is always asked for, so that an autoscaler can bring its node."""
-    import ray
-
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
     if not engine_traits(settings).loads_weights:
         return Placement(gpus=0, cpus=0, threads=1, workers=1)
@@ -53,8 +54,6 @@ def _times(gpus: float, present: float) -> float:
 
 
 def describe_cluster() -> str:
-    import ray
-
     nodes, total = sum(node["Alive"] for node in ray.nodes()), ray.cluster_resources()
     place = "on this machine" if is_private() else f"with {nodes} nodes"
     return f"Ray {place}, {total.get('CPU', 0):g} CPUs and {total.get('GPU', 0):g} GPUs"
@@ -62,9 +61,6 @@ def describe_cluster() -> str:
 
 def nodes_without(folder: Path, settings: Settings) -> list[str]:
     """The addresses of the nodes that could hold a worker but do not have `folder`."""
-    import ray
-    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
-
     needed = "GPU" if plan_placement(settings).gpus else "CPU"
     nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get(needed)]
     look = ray.remote(num_cpus=0)(lambda: folder.is_dir())

@@ -1,6 +1,6 @@
 """This module lists the engines, with what each can do and how it is made. Importing it does not import torch.
 
-To add an engine, write its module, give it an entry in `ENGINES`, and add its name to `settings.EngineName`.
+To add an engine, write a `CheckpointEngine`, give it an entry in `ENGINES`, and name it in `settings.EngineName`.
 """
 
 from collections.abc import Callable
@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from pkgutil import resolve_name
 from typing import Any
 
-from tinyops.engines.engine import Engine
+from tinyops.engines.engine import CheckpointEngine
 from tinyops.engines.vllm_options import options_that_change_answers
 from tinyops.errors import EngineError
 from tinyops.scratch import Scratch
@@ -66,12 +66,11 @@ def resolve_auto(settings: Settings) -> Settings:
         "engine": "vllm" if has_gpu and has_vllm else REFERENCE_ENGINE,
         "dtype": "bfloat16" if has_gpu and torch.cuda.is_bf16_supported(including_emulation=False) else "float32",
     }
-    return settings.model_copy(
-        update={name: value for name, value in best.items() if getattr(settings, name) == "auto"}
-    )
+    resolved = {name: value for name, value in best.items() if getattr(settings, name) == "auto"}
+    return settings.model_copy(update=resolved)
 
 
-def make_engine(settings: Settings, gpu_share: float, scratch: Scratch | None = None) -> Engine:
+def make_engine(settings: Settings, gpu_share: float, scratch: Scratch | None = None) -> CheckpointEngine:
     """Import and make the chosen engine, which has no weights yet."""
     engine_class = resolve_name(engine_traits(settings).class_name)
     return engine_class(settings, gpu_share, scratch or Scratch(settings.new_scratch_path()))

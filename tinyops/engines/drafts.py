@@ -5,11 +5,11 @@ from typing import Any
 import torch
 from transformers import TopPLogitsWarper
 
-from tinyops.engines.engine import WriteRequest, Written, decode_output
+from tinyops.engines.engine import Completion, GenerationRequest, decode_output
 
 
 class Draft:
-    def __init__(self, request: WriteRequest, tokenizer: Any) -> None:
+    def __init__(self, request: GenerationRequest, tokenizer: Any) -> None:
         self.request = request
         self.tokens: list[int] = []
         self._tokenizer = tokenizer
@@ -31,7 +31,7 @@ class Draft:
             tail = self._tokenizer.decode(self.tokens[-max(len(string.encode()) for string in stop) - 1 :])
             self._stopped = any(string in tail for string in stop)
 
-    def written(self) -> Written:
+    def completion(self) -> Completion:
         return decode_output(self._tokenizer, self.request, self.tokens, cut_off=not self._stopped)
 
     def _choose(self, logits: torch.Tensor) -> int:

@@ -35,7 +35,7 @@ class ScoreRequest:
 
 
 @dataclass(frozen=True, slots=True)
-class WriteRequest:
+class GenerationRequest:
     tokens: Tokens
     max_tokens: int
     end_tokens: Tokens = ()
@@ -50,13 +50,29 @@ class WriteRequest:
         """The context that the request needs."""
         return len(self.tokens) + self.max_tokens
 
+    def sampling_options(self) -> dict[str, Any]:
+        """Return the decoding options by the names that vLLM and OpenAI-compatible servers give them."""
+        return {
+            "max_tokens": self.max_tokens,
+            "stop": list(self.stop) or None,
+            "stop_token_ids": list(self.end_tokens),
+            "temperature": self.temperature,
+            "top_p": self.top_p,
+            "seed": self.seed,
+            "skip_special_tokens": False,
+        }
+
 
 @dataclass(frozen=True, slots=True)
-class Written:
+class Completion:
     text: str
     cut_off: bool
     tokens: int | None = None
     """How many the model wrote. Some servers do not say."""
+
+
+Request = ScoreRequest | GenerationRequest
+Reply = float | Completion
 
 
 class Change(Enum):
@@ -71,13 +87,24 @@ class Change(Enum):
 
 
 class Engine(Protocol):
-    def change_for(self, checkpoint: Checkpoint) -> Change: ...
+    """An engine runs one model on token ids."""
 
-    def load(self, checkpoint: Checkpoint, tokenizer: Any, context_length: int) -> None: ...
+    def log_likelihoods(self, requests: Sequence[ScoreRequest]) -> list[float]:
+        """Return the summed log-probability of each request's scored tokens, in nats."""
 
-    def log_likelihoods(self, requests: Sequence[ScoreRequest]) -> list[float]: ...
+    def generate(self, requests: Sequence[GenerationRequest]) -> list[Completion]:
+        """Return the text that the model generates for each request."""
 
-    def generate(self, requests: Sequence[WriteRequest]) -> list[Written]: ...
+
+class CheckpointEngine(Engine, Protocol):
+    """An engine that a user can choose also loads its model, from one checkpoint after another."""
+
+    def change_for(self, checkpoint: Checkpoint) -> Change:
+        """Say what it takes to run this checkpoint next."""
+        return Change.LOAD
+
+    def load(self, checkpoint: Checkpoint, tokenizer: Any, context_length: int) -> None:
+        """Make the checkpoint the model that answers, with room for requests of `context_length` tokens."""
 
 
 def context_for(longest_request: int, limit: int) -> int:
@@ -94,6 +121,6 @@ def common_length(first: Sequence[int], second: Sequence[int]) -> int:
     return next((index for index, (a, b) in pairs if a != b), min(len(first), len(second)))
 
 
-def decode_output(tokenizer: Any, request: WriteRequest, tokens: Sequence[int], cut_off: bool) -> Written:
+def decode_output(tokenizer: Any, request: GenerationRequest, tokens: Sequence[int], cut_off: bool) -> Completion:
     kept = list(takewhile(lambda token: token not in request.end_tokens, tokens))
-    return Written(before_stop(tokenizer.decode(kept), request.stop), cut_off, len(kept))
+    return Completion(before_stop(tokenizer.decode(kept), request.stop), cut_off, len(kept))

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import transformers
 from safetensors.torch import save_file
-from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText, AutoTokenizer
 
 from tinyops.checkpoints.adapters import adapter_shapes, bare_name, read_tensors, vocabulary_matrices
 from tinyops.checkpoints.checkpoint import Checkpoint
@@ -24,22 +25,40 @@ _VALUE_HEADS = {"v_head", "value_head"}
 _OTHER_HEADS = {*_VALUE_HEADS, "mtp"}
 
 
+def load_tokenizer(checkpoint: Checkpoint, settings: Settings) -> Any:
+    """Load the checkpoint's tokenizer, with its chat template."""
+    tokenizer = AutoTokenizer.from_pretrained(checkpoint.tokenizer, trust_remote_code=settings.trust_remote_code)
+    # Processors of multimodal models save the template to this file, which tokenizers do not read.
+    if not tokenizer.chat_template and (path := checkpoint.tokenizer / "chat_template.json").is_file():
+        tokenizer.chat_template = read_json(path).get("chat_template")
+    return tokenizer
+
+
+def load_config(checkpoint: Checkpoint, settings: Settings) -> Any:
+    """Load the configuration of the checkpoint's model, which for an adapter is its base."""
+    return AutoConfig.from_pretrained(checkpoint.model.folder, trust_remote_code=settings.trust_remote_code)
+
+
+def read_end_tokens(checkpoint: Checkpoint) -> list[int | list[int] | None]:
+    """Return the `eos_token_id` of an adapter and of its base. No other generation setting is taken."""
+    paths = (folder / "generation_config.json" for folder in (checkpoint.folder, checkpoint.model.folder))
+    return [read_json(path).get("eos_token_id") for path in paths if path.is_file()]
+
+
 def load_model(checkpoint: Checkpoint, settings: Settings, device_map: str | None) -> Any:
     """Load full weights, and refuse them unless the tensors are exactly those of the model's text side."""
-    options = {"trust_remote_code": settings.trust_remote_code}
-    with showing_only(checkpoint.folder, checkpoint.save) as folder:
-        config = AutoConfig.from_pretrained(folder, **options)
-        is_causal = type(config) in MODEL_FOR_CAUSAL_LM_MAPPING or "AutoModelForCausalLM" in getattr(
-            config, "auto_map", {}
-        )
-        kind = AutoModelForImageTextToText if is_multimodal(checkpoint) and not is_causal else AutoModelForCausalLM
+    config = load_config(checkpoint, settings)
+    has_own_code = "AutoModelForCausalLM" in getattr(config, "auto_map", {})
+    is_causal = has_own_code or type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+    kind = AutoModelForImageTextToText if is_multimodal(checkpoint) and not is_causal else AutoModelForCausalLM
+    with showing_only(checkpoint.save) as folder:
         model, report = kind.from_pretrained(
             folder,
             dtype=settings.dtype,
             device_map=device_map,
             use_safetensors=None if settings.allow_pickle else True,
             output_loading_info=True,
-            **options,
+            trust_remote_code=settings.trust_remote_code,
         )
     if missing := sorted(report["missing_keys"]):
         raise CheckpointError(
@@ -73,7 +92,7 @@ def apply_adapter(model: Any, checkpoint: Checkpoint) -> Any:
 
 def is_plain_model(checkpoint: Checkpoint) -> bool:
     """Say whether the files hold full weights with no value head among them."""
-    return not checkpoint.base and not _VALUE_HEADS & set(map(_root, tensor_shapes(checkpoint.shards)))
+    return not checkpoint.base and not _VALUE_HEADS & set(map(_root, tensor_shapes(checkpoint.save.shards)))
 
 
 def save_plain_model(checkpoint: Checkpoint, settings: Settings, folder: Path) -> None:
@@ -103,7 +122,7 @@ def adapter_for(modules: Collection[str], checkpoint: Checkpoint) -> Iterator[tu
 
     A multimodal model's layers have one name in the whole model, and another in its text side alone.
     """
-    names = {name: name for name in adapter_shapes(checkpoint.shards[0])}
+    names = {name: name for name in adapter_shapes(checkpoint.save.shards[0])}
     if is_multimodal(checkpoint.model):
         by_bare_name = {bare_name(module): module for module in modules if bare_name(module)}
         renamed = {name: _rename(name, by_bare_name) for name in names}
@@ -113,7 +132,7 @@ def adapter_for(modules: Collection[str], checkpoint: Checkpoint) -> Iterator[tu
                 _save_renamed(checkpoint, wanted, Path(scratch))
                 yield Path(scratch), set(wanted.values())
             return
-    with showing_only(checkpoint.folder, checkpoint.save) as folder:
+    with showing_only(checkpoint.save) as folder:
         yield folder, set(names)
 
 
@@ -142,7 +161,7 @@ def _rename(name: str, modules: dict[str, str]) -> str | None:
 
 
 def _save_renamed(checkpoint: Checkpoint, names: dict[str, str], folder: Path) -> None:
-    tensors, config = read_tensors(checkpoint.shards), read_json(checkpoint.folder / ADAPTER_CONFIG)
+    tensors, config = read_tensors(checkpoint.save.shards), read_json(checkpoint.folder / ADAPTER_CONFIG)
     save_file({new: tensors[old].clone() for old, new in names.items()}, folder / "adapter_model.safetensors")
     targets = {name.removeprefix(_PEFT_PREFIX).partition(".lora_")[0] for name in names.values() if ".lora_" in name}
     config |= {"target_modules": sorted(targets), "layers_to_transform": None, "layers_pattern": None}
@@ -156,7 +175,7 @@ def _resize_vocabulary(model: Any, checkpoint: Checkpoint) -> None:
     inputs, outputs = model.get_input_embeddings().weight, model.get_output_embeddings().weight
     if (size := checkpoint.vocabulary_size) in (None, len(inputs)):
         return
-    layers = vocabulary_matrices(adapter_shapes(checkpoint.shards[0]))
+    layers = vocabulary_matrices(adapter_shapes(checkpoint.save.shards[0]))
     if size and size > len(inputs) and len(layers) < 2 and outputs is not inputs:
         raise CheckpointError(
             f"The adapter {checkpoint.name} adds tokens, but saves only {min(layers)} for them. "

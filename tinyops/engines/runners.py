@@ -1,5 +1,6 @@
 """Two ways to put requests through a transformers model: as a tree, or one by one where it cannot read trees."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -9,45 +10,44 @@ from cachetools import LRUCache
 from transformers import GenerationConfig
 
 from tinyops.engines.drafts import Draft
-from tinyops.engines.engine import ScoreRequest, Tokens, WriteRequest
-from tinyops.engines.tree import Memory, TokenTree, share_grouped_heads
+from tinyops.engines.engine import Request, ScoreRequest, Tokens
+from tinyops.engines.tree import KVCache, TokenTree
 
-REMEMBERED_PREFIX_TOKENS = 16384
+CACHED_PREFIX_TOKENS = 16384
 _NO_NODES = np.empty(0, dtype=int)
 
 
 class TreeRunner:
     def __init__(self, model: Any) -> None:
         self._model = model
-        share_grouped_heads(model)
         # Masked tokens are still multiplied, so on a CPU more of them at once cost more than larger matrices save.
         self._chunk, self._drafts_at_once = (512, 40) if model.device.type == "cpu" else (2048, 256)
-        self._prefixes: LRUCache[Tokens, tuple[int, Memory]] = LRUCache(REMEMBERED_PREFIX_TOKENS, lambda kept: kept[0])
+        self._prefixes: LRUCache[Tokens, tuple[int, KVCache]] = LRUCache(CACHED_PREFIX_TOKENS, lambda kept: kept[0])
 
     def log_likelihoods(self, requests: Sequence[ScoreRequest]) -> list[float]:
         totals = np.zeros(len(requests))
-        for members, memory in self._by_prefix(requests):
+        for members, cache in self._by_prefix(requests):
             group = [requests[index] for index in members]
             tree = TokenTree([request.tokens[request.shared : -1] for request in group])
             # One entry per scored token: the node that predicts it, the token, and the request that it counts for.
             nodes = np.concatenate([path[-r.scored :] for path, r in zip(tree.paths, group, strict=True)])
             targets = np.concatenate([request.tokens[-request.scored :] for request in group])
             owners = np.repeat(members, [request.scored for request in group])
-            for found, logits in memory.read_tree(tree, nodes, self._chunk, forget=True):
+            for found, logits in cache.read_tree(tree, nodes, self._chunk, forget=True):
                 here = np.isin(nodes, found, kind="table")
                 picked = logits.log_softmax(-1, dtype=torch.float32)[np.searchsorted(found, nodes[here]), targets[here]]
                 np.add.at(totals, owners[here], picked.cpu().numpy())
         return totals.tolist()
 
-    def write(self, drafts: Sequence[Draft]) -> None:
-        for members, memory in self._by_prefix([draft.request for draft in drafts]):
+    def generate(self, drafts: Sequence[Draft]) -> None:
+        for members, cache in self._by_prefix([draft.request for draft in drafts]):
             for part in np.array_split(members, -(-len(members) // self._drafts_at_once)):
-                self._write_group([drafts[index] for index in part], memory.branch())
+                self._generate_group([drafts[index] for index in part], cache.branch())
 
-    def _write_group(self, drafts: list[Draft], memory: Memory) -> None:
+    def _generate_group(self, drafts: list[Draft], cache: KVCache) -> None:
         tree = TokenTree([draft.request.tokens[draft.request.shared :] for draft in drafts])
         lasts = np.array([path[-1] for path in tree.paths])
-        logits = torch.cat([logits for _, logits in memory.read_tree(tree, lasts, self._chunk, forget=False)])
+        logits = torch.cat([logits for _, logits in cache.read_tree(tree, lasts, self._chunk, forget=False)])
         logits = logits[np.unique(lasts, return_inverse=True)[1]]
         depths = tree.depths[lasts]
         nodes = np.arange(len(tree.tokens))
@@ -61,34 +61,34 @@ class TreeRunner:
             drafts = [draft for draft in drafts if not draft.finished]
             visible, depths = visible[going], depths[going] + 1
             if (needed := visible.any(axis=0)).mean() < 0.9:
-                memory.keep(needed)
+                cache.keep(needed)
                 visible = visible[:, needed]
             visible = np.hstack([visible, np.eye(len(drafts), dtype=bool)])
             tokens = np.array([draft.tokens[-1] for draft in drafts])
-            logits = memory.read(tokens, depths, visible, np.arange(len(drafts)))
+            logits = cache.read(tokens, depths, visible, np.arange(len(drafts)))
 
-    def _by_prefix(self, requests: Sequence[ScoreRequest | WriteRequest]) -> Iterator[tuple[list[int], Memory]]:
+    def _by_prefix(self, requests: Sequence[Request]) -> Iterator[tuple[list[int], KVCache]]:
         groups: dict[Tokens, list[int]] = {}
         for index, request in enumerate(requests):
             groups.setdefault(request.tokens[: request.shared], []).append(index)
         for prefix, members in groups.items():
-            yield members, self._remembering(prefix).branch()
+            yield members, self._cache_of(prefix).branch()
 
-    def _remembering(self, prefix: Tokens) -> Memory:
+    def _cache_of(self, prefix: Tokens) -> KVCache:
         if prefix in self._prefixes:
             return self._prefixes[prefix][1]
-        memory = Memory(self._model)
+        cache = KVCache(self._model)
         if prefix:
-            list(memory.read_tree(TokenTree([prefix]), _NO_NODES, self._chunk, forget=False))
-            if len(prefix) <= REMEMBERED_PREFIX_TOKENS:
-                self._prefixes[prefix] = len(prefix), memory
-        return memory
+            list(cache.read_tree(TokenTree([prefix]), _NO_NODES, self._chunk, forget=False))
+            if len(prefix) <= CACHED_PREFIX_TOKENS:
+                self._prefixes[prefix] = len(prefix), cache
+        return cache
 
 
 class PlainRunner:
     def __init__(self, model: Any) -> None:
-        self._model = model
-        model.generation_config = GenerationConfig()  # the checkpoint's own may sample, or penalise repeats
+        self._model = copy.copy(model)  # with the same weights
+        self._model.generation_config = GenerationConfig()  # the model's own may sample, or penalise repeats
 
     def log_likelihoods(self, requests: Sequence[ScoreRequest]) -> list[float]:
         totals = []
@@ -99,11 +99,11 @@ class PlainRunner:
             totals.append(float(picked.sum()))
         return totals
 
-    def write(self, drafts: Sequence[Draft]) -> None:
+    def generate(self, drafts: Sequence[Draft]) -> None:
         for draft in drafts:
-            self._write_one(draft)
+            self._generate_one(draft)
 
-    def _write_one(self, draft: Draft) -> None:
+    def _generate_one(self, draft: Draft) -> None:
         def force_the_drafts_choice(_: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
             if not draft.finished:
                 draft.extend(logits[0])

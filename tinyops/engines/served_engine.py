@@ -7,7 +7,7 @@ from typing import Any
 
 from tinyops.checkpoints.checkpoint import Checkpoint
 from tinyops.endpoint import Endpoint
-from tinyops.engines.engine import Change, ScoreRequest, Tokens, WriteRequest, Written
+from tinyops.engines.engine import CheckpointEngine, Completion, GenerationRequest, ScoreRequest, Tokens
 from tinyops.errors import EndpointError, EngineError, InputError
 from tinyops.protocols.stops import before_stop
 from tinyops.scratch import Scratch
@@ -16,16 +16,13 @@ from tinyops.settings import Settings
 KEY_VARIABLE = "TINYOPS_SERVED_KEY"
 
 
-class ServedEngine:
+class ServedEngine(CheckpointEngine):
     def __init__(self, settings: Settings, gpu_share: float, scratch: Scratch) -> None:
         if not settings.served_url:
             raise InputError("The served engine needs an address. Give --served-url, such as http://host:8000/v1.")
         self._concurrency = settings.served_concurrency
         self._server = Endpoint(settings.served_url, os.getenv(KEY_VARIABLE), 600, concurrency=self._concurrency)
         self._model = ""
-
-    def change_for(self, checkpoint: Checkpoint) -> Change:
-        return Change.LOAD
 
     def load(self, checkpoint: Checkpoint, tokenizer: Any, context_length: int) -> None:
         # Some servers answer with their one model, whatever name they are asked for.
@@ -37,8 +34,8 @@ class ServedEngine:
     def log_likelihoods(self, requests: Sequence[ScoreRequest]) -> list[float]:
         return self._each(self._score, requests)
 
-    def generate(self, requests: Sequence[WriteRequest]) -> list[Written]:
-        return self._each(self._write, requests)
+    def generate(self, requests: Sequence[GenerationRequest]) -> list[Completion]:
+        return self._each(self._generate, requests)
 
     def _each[Request, Reply](self, send: Callable[[Request], Reply], requests: Sequence[Request]) -> list[Reply]:
         with ThreadPoolExecutor(self._concurrency) as threads:
@@ -57,23 +54,11 @@ class ServedEngine:
             raise EngineError(f"{refusal}. {remedy}")
         return sum(scored)
 
-    def _write(self, request: WriteRequest) -> Written:
+    def _generate(self, request: GenerationRequest) -> Completion:
         # Every sampling option is given, as a server fills the others from the checkpoint's own settings.
-        reply = self._complete(
-            request.tokens,
-            max_tokens=request.max_tokens,
-            stop=list(request.stop) or None,
-            temperature=request.temperature,
-            top_p=request.top_p,
-            seed=request.seed,
-            top_k=-1,
-            min_p=0,
-            repetition_penalty=1,
-            stop_token_ids=list(request.end_tokens),
-            skip_special_tokens=False,
-        )
+        reply = self._complete(request.tokens, **request.sampling_options(), top_k=-1, min_p=0, repetition_penalty=1)
         choice, tokens = reply["choices"][0], (reply.get("usage") or {}).get("completion_tokens")
-        return Written(before_stop(choice["text"], request.stop), choice["finish_reason"] == "length", tokens)
+        return Completion(before_stop(choice["text"], request.stop), choice["finish_reason"] == "length", tokens)
 
     def _complete(self, tokens: Tokens, **options: Any) -> Any:
         return self._server.json("/completions", {"model": self._model, "prompt": list(tokens), **options})

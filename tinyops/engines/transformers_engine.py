@@ -9,28 +9,45 @@ import torch
 
 from tinyops.checkpoints.checkpoint import Checkpoint
 from tinyops.engines.drafts import Draft
-from tinyops.engines.engine import Change, ScoreRequest, WriteRequest, Written
+from tinyops.engines.engine import CheckpointEngine, Completion, GenerationRequest, ScoreRequest
 from tinyops.engines.pretrained import apply_adapter, load_model
 from tinyops.engines.runners import PlainRunner, TreeRunner
-from tinyops.engines.tree import reads_trees
+from tinyops.engines.tree import reads_trees, share_grouped_heads
 from tinyops.scratch import Scratch
 from tinyops.settings import Settings
 
 
-class TransformersEngine:
+class InMemoryEngine:
+    """This engine runs a transformers model that is already in memory and in eval mode, and leaves it as it is."""
+
+    def __init__(self, model: Any, tokenizer: Any) -> None:
+        self._tokenizer = tokenizer
+        self._runner = TreeRunner(model) if reads_trees(model) else PlainRunner(model)
+
+    @torch.inference_mode()
+    def log_likelihoods(self, requests: Sequence[ScoreRequest]) -> list[float]:
+        return self._runner.log_likelihoods(requests)
+
+    @torch.inference_mode()
+    def generate(self, requests: Sequence[GenerationRequest]) -> list[Completion]:
+        drafts = [Draft(request, self._tokenizer) for request in requests]
+        self._runner.generate(drafts)
+        return [draft.completion() for draft in drafts]
+
+
+class TransformersEngine(CheckpointEngine):
+    """This engine loads checkpoints with transformers, and keeps a base model from one plain LoRA to the next."""
+
     def __init__(self, settings: Settings, gpu_share: float, scratch: Scratch) -> None:
         self._settings = settings
-        self._tokenizer: Any = None
         self._model: Any = None
         self._adapted: Any = None
-        self._runner: TreeRunner | PlainRunner | None = None
+        self._engine: InMemoryEngine | None = None
         self._intact_base: str | None = None
-
-    def change_for(self, checkpoint: Checkpoint) -> Change:
-        return Change.LOAD
+        """The fingerprint of the loaded weights, unless an adapter has altered them."""
 
     def load(self, checkpoint: Checkpoint, tokenizer: Any, context_length: int) -> None:
-        self._runner, self._tokenizer = None, tokenizer
+        self._engine = None
         if self._intact_base != checkpoint.model.fingerprint:
             self._load_model(checkpoint.model)
         elif self._adapted:
@@ -43,19 +60,16 @@ class TransformersEngine:
             self._intact_base = None if checkpoint.alters_base else intact
         if self._model.device.type == "cpu" and self._model.dtype == torch.float32:
             _use_onednn(self._model)
-        self._runner = TreeRunner(self._model) if reads_trees(self._model) else PlainRunner(self._model)
+        share_grouped_heads(self._model)
+        self._engine = InMemoryEngine(self._model, tokenizer)
 
-    @torch.inference_mode()
     def log_likelihoods(self, requests: Sequence[ScoreRequest]) -> list[float]:
-        assert self._runner
-        return self._runner.log_likelihoods(requests)
+        assert self._engine
+        return self._engine.log_likelihoods(requests)
 
-    @torch.inference_mode()
-    def generate(self, requests: Sequence[WriteRequest]) -> list[Written]:
-        assert self._runner
-        drafts = [Draft(request, self._tokenizer) for request in requests]
-        self._runner.write(drafts)
-        return [draft.written() for draft in drafts]
+    def generate(self, requests: Sequence[GenerationRequest]) -> list[Completion]:
+        assert self._engine
+        return self._engine.generate(requests)
 
     def _load_model(self, checkpoint: Checkpoint) -> None:
         self._model = self._adapted = self._intact_base = None

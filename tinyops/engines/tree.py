@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 import torch
 from transformers import AttentionInterface, DynamicCache
-from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 from tinyops.engines.engine import Tokens, common_length
 
@@ -46,8 +45,8 @@ def reads_trees(model: Any) -> bool:
     config = model.config.get_text_config()
     return (
         model.is_backend_compatible()
-        and model.config._attn_implementation in ("sdpa", "eager", _GROUPED)
-        and not getattr(model, "_is_stateful", False)
+        and _attention(model) in ("sdpa", "eager", _GROUPED)
+        and not getattr(model, "_is_stateful", False)  # how a model with its own code says that it is recurrent
         and set(getattr(config, "layer_types", None) or ()) <= {"full_attention", "sliding_attention"}
         and "longrope" not in str(getattr(config, "rope_parameters", ""))  # its angles depend on the longest input
         and {"position_ids", "logits_to_keep"} <= inspect.signature(model.forward).parameters.keys()
@@ -56,9 +55,13 @@ def reads_trees(model: Any) -> bool:
 
 def share_grouped_heads(model: Any) -> None:
     """Under a mask, transformers copies the keys and values for each query head, which doubles the time to write."""
-    if model.config._attn_implementation == "sdpa" and model.config.get_text_config() is model.config:
+    if reads_trees(model) and _attention(model) == "sdpa" and model.config.get_text_config() is model.config:
         AttentionInterface.register(_GROUPED, _grouped_attention)
         model.set_attn_implementation(_GROUPED)
+
+
+def _attention(model: Any) -> str:
+    return model.config._attn_implementation  # transformers has a public way to set it, but none to read it
 
 
 def _grouped_attention(
@@ -68,13 +71,13 @@ def _grouped_attention(
     batch, heads, rows, _ = query.shape
     group = heads // key.shape[1]
     if group == 1 or attention_mask.shape[1] > 1 or options.get("position_bias") is not None:
-        return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
+        return AttentionInterface()["sdpa"](module, query, key, value, attention_mask, **options)
     stacked, mask = query.reshape(batch, key.shape[1], group * rows, -1), attention_mask.repeat(1, 1, group, 1)
     output = torch.nn.functional.scaled_dot_product_attention(stacked, key, value, mask, scale=options.get("scaling"))
     return output.reshape(batch, heads, rows, -1).transpose(1, 2).contiguous(), None
 
 
-class Memory:
+class KVCache:
     """The keys and values of a prefix, which every later token sees, and of the tokens read since."""
 
     def __init__(self, model: Any) -> None:
@@ -84,7 +87,7 @@ class Memory:
         self._positions = np.empty(0, dtype=int)
         self._prefix = 0
 
-    def branch(self) -> Memory:
+    def branch(self) -> KVCache:
         """A memory whose prefix is all of this one. Tensors are shared, as no step changes one in place."""
         branch = copy.copy(self)
         branch._cache = copy.copy(self._cache)

@@ -42,7 +42,7 @@ def add_adapter(llm: Any, checkpoint: Checkpoint, number: int) -> Any:
     """Load the adapter into the engine under a number that no other has had, and return the request that uses it."""
     from vllm.lora.request import LoRARequest
 
-    modules = {name.rpartition(".")[0] for name in tensor_shapes(checkpoint.model.shards)}
+    modules = {name.rpartition(".")[0] for name in tensor_shapes(checkpoint.model.save.shards)}
     # vLLM refuses an adapter that names modules of the towers that `language_model_only` leaves out.
     modules = {module for module in modules if not _OTHER_MODALITIES.search(module)}
     with adapter_for(modules, checkpoint) as (folder, names):
@@ -50,6 +50,11 @@ def add_adapter(llm: Any, checkpoint: Checkpoint, number: int) -> Any:
         request = LoRARequest(checkpoint.fingerprint, number, str(folder))
         llm.llm_engine.add_lora(request)
     return request
+
+
+def remove_adapter(llm: Any, request: Any) -> None:
+    """Take the adapter that `add_adapter` returned the request for out of the engine."""
+    llm.llm_engine.remove_lora(request.lora_int_id)
 
 
 def _check_layers_exist(adapter: Checkpoint, tensors: set[str], modules: set[str]) -> None:

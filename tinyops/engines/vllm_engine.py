@@ -11,9 +11,9 @@ import torch
 from tinyops.checkpoints.checkpoint import Checkpoint
 from tinyops.checkpoints.files import CONFIG, read_json, tensor_shapes
 from tinyops.checkpoints.weights import showing_only
-from tinyops.engines.engine import Change, ScoreRequest, Tokens, WriteRequest, Written, decode_output
+from tinyops.engines.engine import Change, Completion, GenerationRequest, Request, ScoreRequest, Tokens, decode_output
 from tinyops.engines.pretrained import is_multimodal, is_plain_model, save_plain_model
-from tinyops.engines.vllm_adapters import adapter_options, adapter_rank, add_adapter, served_weights
+from tinyops.engines.vllm_adapters import adapter_options, adapter_rank, add_adapter, remove_adapter, served_weights
 from tinyops.engines.vllm_options import CPU_ENVIRONMENT, ENVIRONMENT, check_option_names, start_options
 from tinyops.engines.vllm_scoring import VllmRequest, one_token, score
 from tinyops.errors import ContextTooShortError, EngineError, first_line
@@ -71,7 +71,7 @@ class VllmEngine:
             raise EngineError("vLLM kept the cache of the previous checkpoint. Run the command again.")
         self._prefixes.clear()
         if self._adapter:
-            self._llm.llm_engine.remove_lora(self._adapter.lora_int_id)
+            remove_adapter(self._llm, self._adapter)
         self._adapter = None
         if weights is not checkpoint:
             self._adapter = add_adapter(self._llm, checkpoint, next(self._adapter_ids))
@@ -80,9 +80,10 @@ class VllmEngine:
         self._prepare_for(requests)
         return score(requests, self._run)
 
-    def generate(self, requests: Sequence[WriteRequest]) -> list[Written]:
+    def generate(self, requests: Sequence[GenerationRequest]) -> list[Completion]:
         self._prepare_for(requests)
-        outputs = [output.outputs[0] for output in self._run([(r.tokens, _sampling(r)) for r in requests])]
+        prompts = [(one.tokens, one.sampling_options() | {"spaces_between_special_tokens": False}) for one in requests]
+        outputs = [output.outputs[0] for output in self._run(prompts)]
         # vLLM's own text can begin with the end of the prompt, where that splits a character.
         return [
             decode_output(self._tokenizer, request, output.token_ids, cut_off=output.finish_reason == "length")
@@ -92,7 +93,7 @@ class VllmEngine:
     @contextmanager
     def _folder_of(self, weights: Checkpoint) -> Iterator[Path]:
         if is_plain_model(weights):
-            with showing_only(weights.folder, weights.save) as folder:
+            with showing_only(weights.save) as folder:
                 yield folder
             return
         with self._scratch.folder() as folder:
@@ -115,7 +116,7 @@ class VllmEngine:
         self._most_rank = options["max_lora_rank"] if adapter_rank(checkpoint) else 0
         self._context_length, self._tokenizer_fingerprint = context_length, checkpoint.tokenizer_fingerprint
 
-    def _prepare_for(self, requests: Sequence[ScoreRequest | WriteRequest]) -> None:
+    def _prepare_for(self, requests: Sequence[Request]) -> None:
         """Check that the requests fit, and compute each shared prefix that is new."""
         # vLLM would silently write fewer tokens than asked for.
         if (longest := max((request.length for request in requests), default=0)) > self._context_length:
@@ -145,17 +146,4 @@ def _has_own_output_layer(weights: Checkpoint) -> bool:
     """Say whether the weights hold an output layer, which vLLM would ignore, although their config ties it."""
     if weights.base or not read_json(weights.folder / CONFIG).get("tie_word_embeddings"):
         return False
-    return "lm_head.weight" in tensor_shapes(weights.shards)
-
-
-def _sampling(request: WriteRequest) -> dict[str, Any]:
-    return {
-        "max_tokens": request.max_tokens,
-        "stop": list(request.stop),
-        "stop_token_ids": list(request.end_tokens),
-        "temperature": request.temperature,
-        "top_p": request.top_p,
-        "seed": request.seed,
-        "skip_special_tokens": False,
-        "spaces_between_special_tokens": False,
-    }
+    return "lm_head.weight" in tensor_shapes(weights.save.shards)

@@ -64,10 +64,10 @@ def start_options(
     }
     if not gpu_bytes:
         options["block_size"] = _CPU_BLOCK_SIZE
-    elif len(gpu_bytes) > 1:
-        options |= {"tensor_parallel_size": len(gpu_bytes), "distributed_executor_backend": "mp"}
-    if gpu_bytes:
+    else:
         options["gpu_memory_utilization"] = GPU_MEMORY_SHARE * min(1, gpu_share or 1)
+    if len(gpu_bytes) > 1:
+        options |= {"tensor_parallel_size": len(gpu_bytes), "distributed_executor_backend": "mp"}
     options |= needed
     for name, value in settings.vllm_options.items():
         own = options.get(name)
@@ -102,7 +102,7 @@ def _cache_bytes(weights: Checkpoint, options: Mapping[str, Any], gpu_bytes: int
     weight_bytes = sum(
         # Tensors that were saved quantised keep their type.
         tensor.numel() * (float_bytes if tensor.is_floating_point() and tensor.itemsize > 1 else tensor.itemsize)
-        for tensor in read_tensors(weights.model.shards).values()
+        for tensor in read_tensors(weights.model.save.shards).values()
     )
     if weight_bytes >= budget:
         raise OutOfMemoryError(

@@ -41,11 +41,8 @@ class TinyopsCallback(Callback):
         with harmless(f"write out step {step}"):
             name, model = _language_model(pl_module)
             # From the checkpoint, which the strategy has gathered from all ranks.
-            own = {
-                key.removeprefix(f"{name}."): x
-                for key, x in checkpoint["state_dict"].items()
-                if key.startswith(f"{name}.")
-            }
+            prefix, state = f"{name}.", checkpoint["state_dict"]
+            own = {key.removeprefix(prefix): tensor for key, tensor in state.items() if key.startswith(prefix)}
             model.save_pretrained(export := self._folder / f"_tinyops_step-{step}", state_dict=own)
             self._scorer.score(export, step, move=True)
             shutil.rmtree(export, ignore_errors=True)  # still there if there was no room to hold it

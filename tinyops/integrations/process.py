@@ -23,10 +23,6 @@ class WatcherProcess:
         self._start()
         threading.Thread(target=self._supervise, daemon=True).start()
 
-    @property
-    def pid(self) -> int:
-        return self._process.pid
-
     def revive(self) -> None:
         """Start the watcher again if it has ended."""
         with self._lock:
