@@ -11,6 +11,8 @@ from pathlib import Path
 from tinyops.errors import ClusterError, first_line
 from tinyops.privacy import without_logins
 
+CHATTY_LOGGERS = ("ray.dashboard.modules.job.sdk", "ray.dashboard.modules.dashboard_sdk", "ray._private")
+
 
 class Job:
     def __init__(
@@ -19,7 +21,7 @@ class Job:
         """Submit `tinyops ARGUMENTS`. The folder `files` is uploaded as the job's own."""
         from ray.job_submission import JobSubmissionClient
 
-        for name in ("ray.dashboard.modules.job.sdk", "ray.dashboard.modules.dashboard_sdk", "ray._private"):
+        for name in CHATTY_LOGGERS:
             logging.getLogger(name).setLevel(logging.WARNING)
         self.address = without_logins(address)
         os.environ["RAY_API_SERVER_ADDRESS"] = address  # or the client would prefer RAY_ADDRESS
