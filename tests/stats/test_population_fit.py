@@ -6,8 +6,7 @@ from tinyops.stats import population_fit
 from tinyops.stats.population_fit import FACTORS
 
 
-def test_the_randomised_svd_starts_from_the_banks_own_draw():
-    """This fails if scikit-learn stops taking its start from `normal`, which would change every large bank."""
+def test_with_many_rows_the_directions_are_those_of_two_power_iterations():
     rows = np.random.default_rng(0).standard_normal((300, 400), dtype=np.float32)
     found = population_fit._leading_directions(rows, np.random.default_rng(1))
     span = np.random.default_rng(1).standard_normal((300, 2 * FACTORS), dtype=np.float32)

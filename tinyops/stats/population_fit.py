@@ -1,7 +1,6 @@
 """A `Population` is fitted here to the reference models' answers, in time linear in the models and in the items."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from scipy.special import expit, logit
@@ -144,29 +143,17 @@ def _votes(residuals: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return (1 + copies) ** -COPY_POWER
 
 
-class _GivenStart(np.random.RandomState):
-    """This stand-in for a random state hands `randomized_svd` a starting matrix drawn from the bank's own generator."""
-
-    def __init__(self, start: np.ndarray) -> None:
-        self._start = start
-
-    def normal(self, *_: Any, **__: Any) -> Any:
-        return self._start
-
-
 def _leading_directions(rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Return the (items, factors) leading right singular vectors, by a randomised SVD where there are many rows."""
-    from sklearn.utils.extmath import randomized_svd
-
+    """Return the (items, factors) leading right singular vectors, by a randomised range finder if rows are many."""
+    count = min(FACTORS, len(rows) // 2)
+    # scikit-learn's `randomized_svd` rounds differently, which is enough to change which items some models are asked.
     if len(rows) > 4 * FACTORS:
-        start = _GivenStart(rows.T @ rng.standard_normal((len(rows), 2 * FACTORS), dtype=np.float32))
-        _, sizes, directions = randomized_svd(
-            rows, 2 * FACTORS, n_iter=1, power_iteration_normalizer="QR", transpose=False, random_state=start
-        )
-        return directions[_leading(sizes**2, FACTORS)].T
-    # With few rows, the eigenvectors of their products give the exact answer faster than an SVD.
+        span = rng.standard_normal((len(rows), 2 * FACTORS), dtype=np.float32)
+        for _ in range(2):
+            span = np.linalg.qr(rows @ (rows.T @ span))[0]
+        rows = span.T @ rows
     variance, mixes = np.linalg.eigh((rows @ rows.T).astype(float))
-    kept = _leading(variance, min(FACTORS, len(rows) // 2))
+    kept = _leading(variance, count)
     return rows.T @ (mixes[:, kept] / np.sqrt(variance[kept])).astype(np.float32)
 
 
