@@ -1,4 +1,4 @@
-"""What a user can set: by flag, then environment (`TINYOPS_<NAME>`), then YAML file, then default."""
+"""This module defines what a user can set. Flags beat `TINYOPS_<NAME>` variables, which beat a YAML file."""
 
 import json
 import os
@@ -45,6 +45,8 @@ _RESERVED_VLLM_OPTIONS = {
 
 
 class Settings(BaseSettings):
+    """Settings say where tinyops stores, runs and grades. docs/reference.md describes each one."""
+
     model_config = SettingsConfigDict(
         frozen=True, extra="forbid", env_prefix="TINYOPS_", env_ignore_empty=True, hide_input_in_errors=True
     )
@@ -109,7 +111,7 @@ class Settings(BaseSettings):
         return options
 
     def as_variables(self) -> dict[str, str]:
-        """What the user has set, as the environment of another tinyops process."""
+        """Return what the user has set, as environment variables for another tinyops process."""
         chosen = self.model_dump(mode="json", include=self.model_fields_set, exclude_none=True)
         if "vllm_options" in chosen:
             chosen["vllm_options"] = json.dumps(chosen["vllm_options"])
@@ -123,12 +125,12 @@ class Settings(BaseSettings):
 
     @property
     def submits_jobs(self) -> bool:
-        """Whether `ray_address` is that of the Jobs API, not of the cluster itself."""
+        """Say whether `ray_address` is that of the Jobs API, not of the cluster itself."""
         return bool(self.ray_address and self.ray_address.startswith(("http://", "https://")))
 
 
 def load_settings(config: str | Path | None = None, **flags: Any) -> Settings:
-    """Flags that are None were not given."""
+    """Return the settings from the flags, the environment and the YAML file `config`. A flag of None is not given."""
     from_file = (read_yaml(Path(config)) if config else None) or {}
     if not isinstance(from_file, dict):
         raise InputError(f"{config} must hold `name: value` lines.")
@@ -143,10 +145,11 @@ def load_settings(config: str | Path | None = None, **flags: Any) -> Settings:
 
 
 def is_local_store(tracking_uri: str) -> bool:
+    """Say whether an MLflow tracking URI names files on this machine, not a server."""
     return urlsplit(tracking_uri).scheme in ("sqlite", "file", "") and tracking_uri != "databricks"
 
 
 def absolute_store(tracking_uri: str) -> str:
-    """The same store, whichever folder it is opened from."""
+    """Return a tracking URI that names the same store from any working folder."""
     path = tracking_uri.removeprefix("sqlite:///")
     return tracking_uri if path == tracking_uri else f"sqlite:///{Path(path).absolute()}"

@@ -1,4 +1,4 @@
-"""Engines' replies on disk, so that nothing is asked twice."""
+"""This module keeps the replies of engines and judges on disk, so that nothing is asked twice."""
 
 import json
 import sqlite3
@@ -17,7 +17,11 @@ from tinyops.progress import log
 
 
 class ReplyCache:
-    """Drops the oldest replies beyond `most_gb`. Without a usable folder, replies last as long as this object."""
+    """A reply cache holds up to `most_gb` of replies in `folder`, and drops the oldest first.
+
+    Without a usable folder, replies last as long as this object. `scope` names whatever decides a reply besides its
+    request: the weights, tokenizer, engine and dtype.
+    """
 
     def __init__(self, folder: Path | None = None, most_gb: float = 0, scope: str = "") -> None:
         self._scope = scope
@@ -35,6 +39,7 @@ class ReplyCache:
         return xxhash.xxh3_128_digest(repr((self._scope, options)).encode() + array("i", request.tokens).tobytes())
 
     def get(self, keys: Sequence[bytes]) -> dict[bytes, Reply]:
+        """Return the replies that are stored under any of these keys."""
         found = {key: self._in_memory[key] for key in keys if key in self._in_memory}
         if self._on_disk is not None:
             with self._optional(), self._on_disk.transact():
@@ -43,6 +48,7 @@ class ReplyCache:
         return found
 
     def put(self, replies: Mapping[bytes, Reply]) -> None:
+        """Store the replies under their keys."""
         if self._on_disk is not None:
             with self._optional(), self._on_disk.transact():
                 for key, reply in replies.items():

@@ -1,4 +1,4 @@
-"""A prompt in a chat template."""
+"""These functions put a prompt into a chat template, and read from the template how a reply starts and ends."""
 
 import inspect
 import re
@@ -60,7 +60,7 @@ def conversation_text(tokenizer: Any, protocol: Protocol, messages: list[dict[st
 
 @dataclass(frozen=True, slots=True)
 class Turn:
-    """What a template puts around a reply."""
+    """A turn describes what a chat template puts around a reply, which no setting of a checkpoint need say."""
 
     opening: str = ""
     """Stands between the prompt and the reply's first word, as the header of gpt-oss's final channel does."""

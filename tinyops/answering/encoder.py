@@ -1,4 +1,4 @@
-"""From prompts to requests in one checkpoint's token ids."""
+"""This module turns prompts into an engine's requests, in one model's token ids."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,6 +22,8 @@ type TokenIds = int | Sequence[int] | None
 
 @dataclass(frozen=True, slots=True)
 class EncodedPrompt:
+    """An encoded prompt has one request for each choice, or a single one for generation."""
+
     prompt: Prompt
     text: str
     requests: tuple[Request, ...]
@@ -52,6 +54,7 @@ class Encoder:
         self._turns: dict[str, Turn] = {}
 
     def encode(self, prompts: Sequence[Prompt], seed: int = 0, trial: int = 0) -> list[EncodedPrompt]:
+        """Return each prompt with its requests. `seed` and `trial` decide the samples of a protocol that samples."""
         pairs = [self._pairs(prompt) for prompt in prompts]
         self.tokens.prepare(pair for item in pairs for pair in item)
         return [
@@ -62,7 +65,7 @@ class Encoder:
         ]
 
     def _pairs(self, prompt: Prompt) -> list[tuple[str, str]]:
-        """The context and continuation of each option. Generation has one context, and nothing after it."""
+        """Return the context and continuation of each option. Generation has one context, and nothing after it."""
         if not prompt.options:
             return [(self._text(prompt, prompt.question), "")]
         pairs = []
@@ -108,7 +111,7 @@ class Encoder:
         return EncodedPrompt(prompt, text, (request,), truncated)
 
     def _fit(self, prompt: Prompt, context: Tokens, room: int) -> tuple[Tokens, int, bool]:
-        """The context with its BOS, cut from the left to `room`; how much of it is shared; whether it was cut."""
+        """Return the context with its BOS, cut from the left to `room`, its shared length and whether it was cut."""
         start = self._start(prompt, context)
         context = context[len(start) :] if context[: len(start)] == start else context
         if len(start) + len(context) > room:
@@ -120,7 +123,7 @@ class Encoder:
         return start + context, shared and len(start) + shared, False
 
     def _start(self, prompt: Prompt, context: Tokens) -> Tokens:
-        """The BOS token, if the input is to begin with one."""
+        """Return the BOS token if the input is to begin with one, and otherwise no tokens."""
         bos, wanted = self.tokenizer.bos_token_id, prompt.protocol.bos
         if not context:  # the first token needs something to be predicted from
             return (self.tokenizer.eos_token_id if bos is None else bos,)
@@ -151,5 +154,6 @@ class Encoder:
 
 
 def as_tokens(*entries: TokenIds) -> Tokens:
+    """Return the distinct token ids in all the entries, in ascending order."""
     listed = ([entry] if isinstance(entry, int) else entry or () for entry in entries)
     return tuple(sorted({token for tokens in listed for token in tokens}))

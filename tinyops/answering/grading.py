@@ -1,4 +1,4 @@
-"""Grading what a model wrote. It runs beside the caller, where graders and keys are, and needs no model."""
+"""This module grades generated text. It runs in the calling process, where graders and keys are, and needs no model."""
 
 import math
 from collections import Counter
@@ -20,7 +20,7 @@ from tinyops.settings import Settings
 
 
 class Grading:
-    """Serves one evaluation."""
+    """This class grades the answers of one evaluation, and counts its failures and its calls of a judge."""
 
     def __init__(self, settings: Settings) -> None:
         self.counts = counts = Counter[str]()
@@ -40,7 +40,7 @@ class Grading:
                 self._judge()
 
     def grade(self, prompts: Sequence[Prompt], answers: Sequence[Answer]) -> list[Answer]:
-        """The answers with their scores, NaN where grading failed. Those of likelihood protocols come scored."""
+        """Return the answers with their scores, NaN where grading failed. Likelihood answers come scored already."""
         self.prepare(prompt.protocol for prompt in prompts)
         self._given.update(answer.scenario for answer in answers)
         pairs = [(one, replace(answer, prompt_digest=one.digest)) for one, answer in zip(prompts, answers, strict=True)]
@@ -60,7 +60,10 @@ class Grading:
         return graded
 
     def _missing(self, answer: Answer, error: Exception) -> Answer:
-        """Stop once the failures are too many to be chance. A procedure applies the exact limit at its end."""
+        """Return the answer without a score, or raise once the failures are too many to be chance.
+
+        A procedure applies the exact limit at its end.
+        """
         scenario, cause = answer.scenario, str(error).rstrip(".")
         kept = cause.partition(": ")[0]  # for MLflow, as a server's own words may quote a private item
         self._failed[scenario] += 1

@@ -1,4 +1,4 @@
-"""A model behind an OpenAI-compatible endpoint, as a grader."""
+"""This module has answers graded by a judge, which is a model behind an OpenAI-compatible endpoint."""
 
 import hashlib
 import json
@@ -25,7 +25,10 @@ _TURN_MARKER = re.compile(r"<(?=[|｜]|/?s>|\w+_of_turn>|\w+\|>)|\[(?=/?(?:INST|
 
 
 class JudgeClient:
-    """Asks for verdicts, from any thread. `counts` holds the calls made, those saved by the cache, and the tokens."""
+    """This client asks the judge for verdicts, from any thread.
+
+    It adds to `counts` the calls made, those saved by the cache, and the tokens.
+    """
 
     def __init__(self, settings: Settings, counts: Counter[str]) -> None:
         if not settings.judge_url:
@@ -40,13 +43,17 @@ class JudgeClient:
         self._settings, self._counts, self._lock = settings, counts, threading.Lock()
 
     def category(self, judge: Judge, prompt: Prompt, output: str, categories: Mapping[str, float]) -> str:
+        """Return the category of the rubric in which the judge puts the output."""
         names = sorted(categories, key=lambda name: (categories[name], name))
         texts = {"reference": "\nor\n".join(prompt.expected), "answer": output}
         body = _request(judge, prompt, "Grade the answer to the question by the rubric.", texts, names)
         return names[int(self._ask(body, lambda choice: names.index(_verdict(choice, names))))]
 
     def win_probability(self, judge: Judge, prompt: Prompt, output: str) -> float:
-        """The mean over both orders, in which a liking for the first or the second place cancels."""
+        """Return the probability that the judge prefers the output to the reference answer.
+
+        It is the mean over both orders, in which a liking for the first or the second place cancels.
+        """
         (reference,) = prompt.expected
 
         def first_wins(first: str, second: str) -> float:
@@ -59,7 +66,7 @@ class JudgeClient:
         return (first_wins(output, reference.strip()) + 1 - first_wins(reference.strip(), output)) / 2
 
     def _ask(self, body: dict[str, Any], read: Callable[[Any], float]) -> float:
-        """What `read` makes of the reply. Only a reply that it accepts is cached."""
+        """Send the request and return what `read` makes of the reply. Only a reply that it accepts is cached."""
         settings = self._settings
         key = hashlib.sha256(json.dumps([settings.judge_url, body]).encode()).digest()
         with self._lock:
@@ -107,7 +114,7 @@ def _request(judge: Judge, prompt: Prompt, task: str, texts: dict[str, str], ver
 
 
 def _verdict(choice: Any, verdicts: Sequence[str]) -> str:
-    """The whole reply must be the verdict: one that stands amid other text may be quoted from the graded answer."""
+    """Return the judge's verdict, which must be its whole reply: one amid other text may quote the graded answer."""
     if choice.get("finish_reason") == "length":
         raise GradingError("the judge ran out of tokens; raise its max_tokens")
     content = choice["message"]["content"].strip()
@@ -117,7 +124,7 @@ def _verdict(choice: Any, verdicts: Sequence[str]) -> str:
 
 
 def _probability_of_a(choice: Any) -> float:
-    """A's share of the probability of A and B at the verdict's token, as in AlpacaEval 2."""
+    """Return A's share of the probability of A and B at the verdict's token, as in AlpacaEval 2."""
     verdict = _verdict(choice, _SIDES)
     if not (tokens := (choice.get("logprobs") or {}).get("content")):
         raise GradingError("the judge gave no log-probabilities; set its `logprobs` to false")

@@ -1,4 +1,4 @@
-"""Texts as token ids, with as little tokenising as gives the same ids."""
+"""This module turns texts into token ids, with as little tokenising as gives the same ids."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -14,6 +14,8 @@ _AGREEING_TOKENS = 8
 
 
 class CachedTokenizer:
+    """This wrapper of a tokenizer returns a text's token ids, without special tokens, and remembers them."""
+
     def __init__(self, tokenizer: Any, vocabulary_size: int) -> None:
         self._tokenizer, self._vocabulary_size = tokenizer, vocabulary_size
         self._cache: LRUCache[str, Tokens] = LRUCache(CACHED_TOKENS, lambda tokens: min(len(tokens), 10**6) + 20)
@@ -28,7 +30,7 @@ class CachedTokenizer:
         self._tokenise([text for context, tail, rest in tails for text in (context, tail, tail + rest)])
 
     def joined(self, context: str, continuation: str) -> Tokens:
-        """The tokens of the two as one text. A continuation changes only the last of a long context's."""
+        """Return the tokens of the two as one text. Of a long context, only the end is tokenised again."""
         tail = context[-_TAIL_CHARACTERS:]
         before, alone, continued = self(context), self(tail), self(tail + continuation)
         kept = common_length(alone, continued)

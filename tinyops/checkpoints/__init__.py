@@ -1,1 +1,1 @@
-"""Finding, verifying and fingerprinting checkpoints."""
+"""This package finds checkpoints, checks that they are whole, and fingerprints them."""

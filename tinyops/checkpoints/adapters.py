@@ -1,4 +1,4 @@
-"""What a PEFT adapter does to its base model, told from its configuration and tensors."""
+"""These functions tell from a PEFT adapter's configuration and tensors what it does to its base model."""
 
 import re
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,4 @@
-"""A checkpoint that has been found whole, and what identifies it."""
+"""This module describes a checkpoint that has been found whole, and computes the fingerprints that identify it."""
 
 import json
 from collections.abc import Iterable
@@ -20,6 +20,8 @@ _INCIDENTAL_SETTINGS = {"transformers_version", "_name_or_path", "use_cache", "p
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A checkpoint is full weights, or an adapter on a base, with the tokenizer to use. It is ready to load."""
+
     name: str
     """As the user gave it."""
     save: Save
@@ -40,12 +42,13 @@ class Checkpoint:
     """When each weight file was last changed, as of the fingerprint."""
 
     def check_unchanged(self) -> None:
-        """Weights are mapped from their files, so one that is overwritten changes even a loaded model."""
+        """Raise if a weight file was overwritten. Weights are mapped, so that changes even a loaded model."""
         if any(path.exists() and path.stat().st_mtime_ns != time for path, time in self.written):
             raise CheckpointError(f"{self.name} was overwritten while it was being evaluated. Evaluate it again.")
 
     @property
     def model(self) -> Checkpoint:
+        """Return the checkpoint that holds the full weights: an adapter's base, or else this one."""
         return self.base or self
 
     @property
@@ -75,12 +78,13 @@ def describe_checkpoint(
 
 
 def describe_served(name: str, folder: Path, url: str) -> Checkpoint:
-    """A server does not show its weights, so its address and the model's name stand in for them."""
+    """Describe a model on a server. Its weights cannot be seen, so its address and name are its fingerprint."""
     mark = f"served-{_hash([url, name])}"
     return Checkpoint(name, Save(folder, ()), folder, _hash_tokenizer(folder), mark, mark, step_in_name(name))
 
 
 def hash_files(paths: Iterable[Path]) -> str:
+    """Return one hash of the contents of all the files."""
     digest = xxhash.xxh3_128()
     for path in paths:
         with path.open("rb", buffering=0) as file:

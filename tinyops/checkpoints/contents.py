@@ -1,4 +1,4 @@
-"""The model in a folder on this machine, found and checked without reading its weights."""
+"""This module finds the model in a folder on this machine, and checks it without reading its weights."""
 
 import re
 from dataclasses import dataclass, replace
@@ -21,6 +21,8 @@ _SECONDS_TO_SAVE = 60
 
 @dataclass(frozen=True)
 class Contents:
+    """A folder's contents are its full weights, its adapter or both, and the places to look for its tokenizer."""
+
     weights: Save | None
     adapter: Save | None
     """None also where it is known to be merged into the weights."""

@@ -1,4 +1,4 @@
-"""The files of a checkpoint: their names, a listing of them, and their headers."""
+"""This module names a checkpoint's files, lists them on a disk or in an object store, and reads their headers."""
 
 import json
 import os
@@ -27,7 +27,7 @@ MOST_DEPTH = 4
 
 @dataclass(frozen=True)
 class File:
-    """One entry of a listing."""
+    """A file is known from a listing by its size, time and version."""
 
     size: int
     time: float
@@ -83,7 +83,7 @@ def _entries(place: str, required: bool) -> Iterator[tuple[str, File | None]]:
 
 
 def _object(entry: Mapping[str, Any]) -> File:
-    """Each kind of object store has its own words for a file's time and version."""
+    """Return an object store's entry as a `File`. Each kind of store has its own words for time and version."""
     time = next(filter(None, map(entry.get, ("mtime", "LastModified", "last_modified"))), float("inf"))
     version = next(filter(None, map(entry.get, ("ETag", "etag", "generation"))), "")
     # Stores round a time down to the second.
@@ -114,6 +114,7 @@ def tensor_shapes(shards: Sequence[Path]) -> dict[str, list[int]]:
 
 
 def read_json(path: Path) -> dict[str, Any]:
+    """Return the JSON object in a checkpoint's file, or raise an error that says what is wrong with it."""
     try:
         content = json.loads(path.read_bytes())
     except OSError as error:

@@ -1,4 +1,4 @@
-"""Checkpoints in formats that no engine reads, and the commands that convert them."""
+"""This module recognises checkpoints in formats that no engine reads, and names the command that converts each."""
 
 import shlex
 from collections.abc import Iterable

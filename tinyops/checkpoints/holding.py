@@ -1,4 +1,4 @@
-"""Keeping a checkpoint's files after the trainer has deleted or overwritten them, until it is scored."""
+"""This module keeps a checkpoint's files until it is scored, even if the trainer deletes or overwrites them."""
 
 import contextlib
 import errno
@@ -29,10 +29,13 @@ def bank_options(bank: object, shots: int | None, chat: bool) -> str:
 
 
 class Holding:
-    """The held checkpoints of one series of one run. They outlast the process, and several may share them."""
+    """A holding is a folder of links to, or copies of, the checkpoints that one series of one run has yet to score.
+
+    It outlasts the process, and several processes may share it.
+    """
 
     def __init__(self, watched: Path, owner: str, most_gb: float, options: str = "") -> None:
-        """`options` are those that the checkpoints are to be scored with, as `bank_options` gives them."""
+        """Open `owner`'s holding in the watched folder. `options` say how to score, as `bank_options` gives them."""
         self._options = options
         self.owner, self.folder = owner, watched / FOLDER / owner
         self._watched, self._most_bytes = watched, most_gb * 1e9
@@ -70,7 +73,7 @@ class Holding:
             self._place(saved).symlink_to(saved.place)
 
     def held(self) -> list[Saved]:
-        """Return them oldest first. One that has since been overwritten in place has a `fault`."""
+        """Return the held checkpoints, oldest first. One that has since been overwritten in place has a `fault`."""
         found = []
         for path in self.folder.glob("[0-9]*@*@*"):
             step, stamp, name = path.name.split("@", 2)
@@ -81,6 +84,7 @@ class Holding:
         return [saved for _, saved in sorted(found, key=lambda pair: pair[0])]
 
     def release(self, saved: Saved) -> None:
+        """Remove the held links or copies of a checkpoint."""
         target = self._place(saved)
         with contextlib.suppress(OSError):  # it was never held, or another watcher was faster
             if target.is_symlink():

@@ -1,4 +1,4 @@
-"""Where in a checkpoint's folder its model is, told from a listing alone."""
+"""This module tells from a listing alone where in a checkpoint's folder its model is."""
 
 import re
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ _TOKENIZER_FOLDERS = ("tokenizer", "huggingface")
 
 @dataclass(frozen=True)
 class Layout:
-    """The subfolders that hold a model. Each is empty for the folder itself, or ends in a slash."""
+    """A layout names the subfolders that hold a model. Each is empty for the folder itself, or ends in a slash."""
 
     weights: str | None
     """That of the full weights."""

@@ -1,4 +1,4 @@
-"""The checkpoints in a watched folder. Every model there gets its own step, or is named with the reason."""
+"""This module lists the checkpoints in a watched folder. Each model gets a step, or a reason to be skipped."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
@@ -20,7 +20,7 @@ _DEPTH_WITHOUT_A_STEP = 3
 
 @dataclass(frozen=True)
 class Skipped:
-    """A model that the watcher leaves out on purpose."""
+    """This record names a model that the watcher leaves out on purpose, and says why."""
 
     name: str
     cause: str
@@ -43,7 +43,7 @@ def outranks(name: str, other: str, step: int) -> bool:
 
 
 def _rank(name: str, step: int) -> tuple[bool, bool]:
-    """The lowest comes first: `checkpoint-20`, then `checkpoint-20-hf`, then `final`."""
+    """Rank a name's claim to a step, the best lowest: `checkpoint-20`, then `checkpoint-20-hf`, then `final`."""
     named = parse_step(name)
     return not named or named.step != step, bool(named and named.suffix)
 
@@ -129,7 +129,7 @@ def _enters(path: PurePosixPath) -> bool:
 
 @lru_cache(maxsize=2**13)
 def _examine(folder: str, name: str, listed: tuple[tuple[str, File], ...]) -> tuple[_Candidate | Skipped, ...]:
-    """A trainer's state holds its whole log, so each version of a checkpoint is examined once."""
+    """Return what one subfolder holds. The result is cached, since a trainer's state holds its whole log."""
     files = dict(listed)
     named = parse_step(name or folder)
     place = folder if name in ("", ".") else f"{folder}/{name}"

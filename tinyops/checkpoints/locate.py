@@ -1,4 +1,4 @@
-"""From a folder or a hub name to a verified checkpoint, with its base model and tokenizer."""
+"""This module turns a folder or a hub name into a verified checkpoint, with its base model and tokenizer."""
 
 import re
 from collections.abc import Callable
@@ -31,13 +31,13 @@ _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(@[\w./-]+)?")
 
 
 def is_hub_name(ref: str) -> bool:
-    """`out/checkpoint-9` is a mistyped path where `out` exists, and the hub is not told of it."""
+    """Say whether `ref` names a model on the hub. Where `out` exists, `out/checkpoint-9` is always a path."""
     return bool(_HUB_NAME.fullmatch(ref)) and not Path(ref.partition("/")[0]).exists()
 
 
 @dataclass(frozen=True)
 class Source:
-    """A checkpoint by name, and how any machine gets at its files."""
+    """A source names a checkpoint, and says how any machine gets at its files."""
 
     name: str
     fetch: Callable[[Path], Path] | None = None
@@ -47,7 +47,7 @@ class Source:
 
 
 def open_checkpoint(ref: str, settings: Settings, place: Path | None = None, downloaded: bool = False) -> Checkpoint:
-    """`place` is where the files of `ref` are, if they are held or were `downloaded`."""
+    """Find, check and fingerprint the checkpoint `ref`. Its files are at `place` if they are held or `downloaded`."""
     folder = place or _folder(ref, settings, weights=True)
     contents = _contents(folder, list_files(folder), settings, downloaded, from_hub=not place and is_hub_name(ref))
     base = _base_of(ref, contents.adapter, contents.weights, settings) if contents.adapter else None
@@ -98,7 +98,7 @@ def _base_of(ref: str, adapter: Save, beside: Save | None, settings: Settings) -
 
 
 def open_served(name: str, settings: Settings) -> Checkpoint:
-    """Prompts are sent as token ids, so the model's tokenizer and configuration are needed, but not its weights."""
+    """Find the tokenizer and configuration of a served model, which are needed to send prompts as token ids."""
     folder = _folder(settings.tokenizer or name, settings, weights=False)
     if not has_tokenizer(folder) or not (folder / CONFIG).is_file():
         raise CheckpointError(f"{folder} lacks a tokenizer or {CONFIG}. Name the served model's own with --tokenizer.")
@@ -135,7 +135,7 @@ def _folder(ref: str, settings: Settings, weights: bool) -> Path:
 
 
 def _find_tokenizer(ref: str, contents: Contents, base: Checkpoint | None, settings: Settings) -> Path:
-    """The checkpoint's own comes first: it may have tokens that were added for training."""
+    """Return the tokenizer's folder. The checkpoint's own comes first, as training may have added tokens."""
     if own := next(filter(has_tokenizer, contents.tokenizers), None):
         return own
     named = read_json(contents.weights.folder / CONFIG).get("_name_or_path") if contents.weights else None

@@ -1,4 +1,4 @@
-"""Checkpoints behind an fsspec URL."""
+"""This module downloads a checkpoint from an fsspec URL, such as one of S3."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""One checkpoint that a trainer has saved, known from a listing and without reading its weights."""
+"""This module describes a checkpoint that a trainer has saved from a listing, without reading its weights."""
 
 import json
 from dataclasses import dataclass, field
@@ -19,6 +19,8 @@ from tinyops.privacy import without_logins
 
 @dataclass(frozen=True)
 class Saved:
+    """A saved checkpoint is one version of a folder's files, at one step. It may not be whole yet."""
+
     step: int
     stamp: str
     """Changes with any of the model's files."""
@@ -37,29 +39,30 @@ class Saved:
 
     @property
     def time(self) -> float:
-        """When its weights were saved. A new save into an old folder writes other files before them."""
+        """Return when its weights were saved. A new save into an old folder writes other files before them."""
         weights = [file for path, file in self.files.items() if is_foreign(path)] or self.files.values()
         return max((file.time for file in weights if file.size), default=float("inf"))
 
     @property
     def state_lag(self) -> float:
-        """By how many seconds the trainer's state is older than the weights, where only that gives the step."""
+        """Return by how many seconds the trainer's state is older than the weights, if only it gives the step."""
         state = self.files.get(TRAINER_STATE)
         return self.time - state.time if state and self.may_be_reused else 0
 
     @property
     def is_sealed(self) -> bool:
-        """Whether the trainer's state, which it writes last, is there and no older than the rest."""
+        """Say whether the trainer's state, which it writes last, is there and no older than the rest."""
         state = None if is_url(self.place) else self.files.get(TRAINER_STATE)
         is_last = state and all(file.time <= state.time for file in self.files.values() if file.size)
         return bool(is_last and read_state(self.place).get("global_step") == self.step)
 
     @property
     def may_be_reused(self) -> bool:
-        """Whether a later step may be saved to the same folder, as with `latest`."""
+        """Say whether a later step may be saved to the same folder, as with `latest`."""
         return step_in_name(self.name or self.place) != self.step
 
     def check_whole(self, allow_pickle: bool) -> None:
+        """Raise an error unless all of the model's files are there and can be loaded."""
         if self.fault:
             raise CheckpointError(self.fault)
         if not is_url(self.place):

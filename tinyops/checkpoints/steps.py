@@ -1,4 +1,4 @@
-"""The training step of a checkpoint, from its name and its trainer's state."""
+"""These functions find the training step of a checkpoint, in its name and in its trainer's state."""
 
 import re
 from collections.abc import Mapping
@@ -31,7 +31,7 @@ INNER_FOLDERS = {"actor", "policy", "weights", "model", "consolidated", "hugging
 
 @dataclass(frozen=True)
 class NamedStep:
-    """A step as a name gives it."""
+    """A named step is the number of a step or epoch in a checkpoint's name, with the text around it."""
 
     step: int
     is_epoch: bool

@@ -1,4 +1,4 @@
-"""Which of a folder's weight files are those of its last save, and whether they are whole."""
+"""This module tells which of a folder's weight files are those of its last save, and whether they are whole."""
 
 import json
 import mmap
@@ -23,7 +23,7 @@ _ADAPTER_NAMES = ("adapter_model.safetensors", "adapter_model.bin")
 
 @dataclass(frozen=True)
 class Save:
-    """The weight files that one call of `save_pretrained` wrote."""
+    """A save is the set of weight files, of a model or an adapter, that one call of `save_pretrained` wrote."""
 
     folder: Path
     names: tuple[str, ...]
@@ -34,6 +34,7 @@ class Save:
         return [self.folder / name for name in self.names]
 
     def check_present(self, place: object, files: Files) -> None:
+        """Raise an error that names `place` unless every shard and the index are among `files`."""
         for name in (*self.names, self.index):
             if name and name not in files:
                 kind = "" if name == self.index else "its shard "

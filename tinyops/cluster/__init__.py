@@ -1,1 +1,1 @@
-"""Ray: the connection and the workers."""
+"""This package connects to Ray, and runs engines in workers on it."""

@@ -1,4 +1,4 @@
-"""What runs in a worker's process."""
+"""This module holds what runs in a worker's own process. `worker.py` is the caller's side."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 
 class Actor:
+    """This Ray actor fetches checkpoints to its node, and answers prompts for them with one engine."""
+
     def __init__(self, settings: Settings, gpu_share: float, threads: int, scratch: Path, longest_request: int) -> None:
         self._longest_request = longest_request
         self._settings, self._gpu_share, self._threads = settings, gpu_share, threads
@@ -40,7 +42,7 @@ class Actor:
         return CheckpointAnswerer(self._settings, self._gpu_share, self._scratch, self._longest_request)
 
     def placed(self) -> WorkerLog:
-        """Answer as soon as the process runs, with its node and its log."""
+        """Return the worker's node and log. A reply shows that Ray has found the process a place."""
         return WorkerLog.of_this_process()
 
     def longest_request(self) -> int:
@@ -50,7 +52,7 @@ class Actor:
         return self._answerer.describe_engine()
 
     def open(self, source: Source, callers_folder: Path) -> tuple[Origin, Change, str]:
-        """Also says what it takes to run the checkpoint, and its architecture."""
+        """Open a checkpoint, and return its origin, what it takes to run it, and its architecture."""
         if source.name not in self._opened:
             # Checkpoints and adapters' base models may be named by relative paths.
             with contextlib.chdir(callers_folder) if callers_folder.is_dir() else contextlib.nullcontext():
@@ -61,7 +63,7 @@ class Actor:
     def answer(
         self, prompts: Sequence[Prompt], seed: int, trial: int
     ) -> Iterator[tuple[list[Answer], dict[str, float]]]:
-        """Batches of answers, each with the seconds that went into loading and into the model."""
+        """Yield batches of answers, each with the seconds that went into loading and into the model."""
         for batch in self._answerer.answer(prompts, seed, trial):
             yield batch, self._answerer.take_seconds()
 
@@ -69,6 +71,7 @@ class Actor:
         return self._answerer.probe()
 
     def forget(self) -> None:
+        """Drop the opened checkpoints, and delete their downloads."""
         self._opened.clear()
         self._downloads.close()
 

@@ -1,4 +1,4 @@
-"""Running a command on a cluster through the Ray Jobs API."""
+"""This module runs a tinyops command on a cluster, through the Ray Jobs API."""
 
 import asyncio
 import logging
@@ -15,6 +15,8 @@ CHATTY_LOGGERS = ("ray.dashboard.modules.job.sdk", "ray.dashboard.modules.dashbo
 
 
 class Job:
+    """A job is one command that has been submitted to a cluster."""
+
     def __init__(
         self, address: str, arguments: Sequence[str], variables: Mapping[str, str], files: Path | None
     ) -> None:

@@ -1,4 +1,4 @@
-"""A worker's log, which is a file on the worker's node."""
+"""This module finds a worker's log, which is a file on the worker's node, and quotes it in errors."""
 
 import os
 import re
@@ -21,6 +21,8 @@ _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 
 @dataclass(frozen=True)
 class WorkerLog:
+    """A worker's log is known by its node and its path there."""
+
     node: str
     """Ray's id of the node."""
     host: str

@@ -1,4 +1,4 @@
-"""What each worker asks of the cluster, and how many it can have."""
+"""This module decides what each worker asks of the cluster, and how many workers the cluster can hold."""
 
 import os
 from dataclasses import dataclass
@@ -17,6 +17,8 @@ _MOST_CPUS = 8
 
 @dataclass(frozen=True)
 class Placement:
+    """A placement gives the GPUs, CPUs and threads of each worker, and the number of workers that fit."""
+
     gpus: float
     cpus: int
     threads: int
@@ -24,7 +26,7 @@ class Placement:
 
 
 def plan_placement(settings: Settings) -> Placement:
-    """For the cluster as it is now. One worker is always asked for, so that an autoscaler can bring its node."""
+    """Plan for the cluster as it is now. One worker is always asked for, so that an autoscaler can bring its node."""
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
     if not engine_traits(settings).loads_weights:
         return Placement(gpus=0, cpus=0, threads=1, workers=1)
@@ -49,18 +51,19 @@ def plan_placement(settings: Settings) -> Placement:
 
 
 def _times(gpus: float, present: float) -> float:
-    """How many workers a node has room for. A fraction never spans two GPUs."""
+    """Return how many workers a node has room for. A fraction never spans two GPUs."""
     return present // gpus if gpus >= 1 else present * int(1 / gpus + 1e-9)
 
 
 def describe_cluster() -> str:
+    """Return a phrase that gives the cluster's nodes, CPUs and GPUs."""
     nodes, total = sum(node["Alive"] for node in ray.nodes()), ray.cluster_resources()
     place = "on this machine" if is_private() else f"with {nodes} nodes"
     return f"Ray {place}, {total.get('CPU', 0):g} CPUs and {total.get('GPU', 0):g} GPUs"
 
 
 def nodes_without(folder: Path, settings: Settings) -> list[str]:
-    """The addresses of the nodes that could hold a worker but do not have `folder`."""
+    """Return the addresses of the nodes that could hold a worker but do not have `folder`."""
     needed = "GPU" if plan_placement(settings).gpus else "CPU"
     nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get(needed)]
     look = ray.remote(num_cpus=0)(lambda: folder.is_dir())

@@ -1,4 +1,4 @@
-"""Joining a Ray cluster, or starting a private one."""
+"""This module joins a Ray cluster, or starts a private one. It alone uses the private parts of Ray's API."""
 
 import logging
 import os
@@ -25,7 +25,7 @@ _started_here = False
 
 
 def is_private() -> bool:
-    """Whether Ray was started by this process, for itself."""
+    """Say whether Ray was started by this process, for itself."""
     return _started_here
 
 
@@ -60,7 +60,7 @@ def connect(settings: Settings) -> None:
 
 
 def jobs_address(settings: Settings) -> str | None:
-    """That of the Jobs API, if the cluster has one."""
+    """Return the address of the Jobs API of the cluster that this process has joined, if it has one."""
     if is_private() or not settings.ray_address or "://" in settings.ray_address:
         return None
     dashboard = ray._private.worker.global_worker.node.webui_url  # only `ray.init` gives it in public

@@ -1,4 +1,4 @@
-"""Running work outside this process, on the cluster that it has joined."""
+"""This module runs a function outside this process, as a task on the cluster that it has joined."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,7 +11,7 @@ from tinyops.privacy import NO_TELEMETRY
 
 
 def run_as_task[Value](work: Callable[..., Value], *arguments: Any) -> Value:
-    """It reserves nothing, so workers that fill the cluster cannot keep it waiting."""
+    """Run `work` as a Ray task and return its result. It reserves nothing, so busy workers cannot keep it waiting."""
     task = ray.remote(num_cpus=0, max_calls=1, max_retries=0, runtime_env={"env_vars": NO_TELEMETRY})(work)
     try:
         return ray.get(task.remote(*arguments))

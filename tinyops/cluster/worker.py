@@ -1,4 +1,4 @@
-"""A worker: one engine in one Ray actor, which is replaced when it dies or cannot take the next checkpoint."""
+"""A worker is one engine in one Ray actor, which is replaced when it dies or cannot take the next checkpoint."""
 
 import contextlib
 import math
@@ -34,6 +34,8 @@ _RemoteActor = ray.remote(Actor)
 
 
 class Worker:
+    """This class is the caller's handle on a worker. It starts the actor, and retries on a new one if that dies."""
+
     def __init__(
         self,
         settings: Settings,
@@ -42,9 +44,10 @@ class Worker:
         folder: Path,
         make_room: Callable[[], None],
     ) -> None:
-        """`sound_swaps` holds, by node and architecture, whether swapped weights gave a cold start's answers.
+        """Prepare a worker, whose process starts at its first use.
 
-        Relative paths start from `folder`. `make_room` is called while the cluster has no place for the worker.
+        `sound_swaps` holds, by node and architecture, whether swapped weights gave a cold start's answers. Relative
+        paths start from `folder`. `make_room` is called while the cluster has no place for the worker.
         """
         self._folder, self._make_room = folder, make_room
         self._settings, self._placement, self._sound_swaps = settings, placement, sound_swaps
@@ -60,11 +63,11 @@ class Worker:
 
     @property
     def owns_its_devices(self) -> bool:
-        """Whether nobody else could use what the worker holds: Ray is this process's own, and no GPU is shared."""
+        """Say whether nobody else could use the worker's devices: Ray is private, and no GPU is shared."""
         return is_private() and not 0 < self._placement.gpus < 1
 
     def start(self) -> None:
-        """Returns at once, while the process starts and imports its engine."""
+        """Start the worker's process, and return while it imports its engine."""
         if self._closed:
             raise ClusterError("The worker was stopped.")
         if self._actor is None:
@@ -79,15 +82,20 @@ class Worker:
             self._actor.describe_engine.remote()
 
     def describe_engine(self) -> str:
+        """Name the worker's engine, its release, its precision and its devices."""
         return self._persist(None, lambda: str(ray.get(self._actor.describe_engine.remote())))
 
     def open(self, source: Source) -> Origin:
+        """Check and fingerprint a checkpoint on the worker's node, and return its origin."""
         return self._persist(source, lambda: self._origins[source.name])
 
     def answer(
         self, source: Source, prompts: Sequence[Prompt], trial: int, advance: Callable[[int], None]
     ) -> list[Answer]:
-        """In the order of the prompts. Generated text is not graded yet."""
+        """Return the checkpoint's answers in the order of the prompts. Generated text is not graded yet.
+
+        `advance` is called with the number of answers in each batch as it arrives.
+        """
         answers: dict[str, Answer] = {}
 
         def ask_the_rest() -> None:
@@ -120,11 +128,12 @@ class Worker:
                 ray.get(self._actor.forget.remote(), timeout=30)
 
     def close(self) -> None:
+        """End the worker's process for good."""
         self._closed = True
         self._end_process()
 
     def _end_process(self) -> None:
-        """Only the end of its process makes an engine give a GPU back."""
+        """Kill the actor and remove its downloads. Nothing less makes an engine give a GPU back."""
         actor, self._actor, self._log, self._current = self._actor, None, None, None
         if actor is not None:
             if ray.is_initialized():
@@ -133,6 +142,7 @@ class Worker:
             shutil.rmtree(self._scratch, ignore_errors=True)
 
     def _persist[Value](self, source: Source | None, work: Callable[[], Value], attempts: int = ATTEMPTS) -> Value:
+        """Do `work` with `source` open, and again on a new actor if this one dies."""
         subject = source.name if source else "starting"
         try:
             self.start()
@@ -164,6 +174,7 @@ class Worker:
         return f" {self._log.describe()}" if self._log else ""
 
     def _switch_to(self, source: Source) -> None:
+        """Open `source`, in a new process if need be. The first swap of its kind is checked against a cold start."""
         if self._current is source:
             return
         self._current = None

@@ -1,4 +1,4 @@
-"""One output while it is being written, token by token."""
+"""This module chooses the tokens of one output from a model's logits, and tells when the output has ended."""
 
 from typing import Any
 
@@ -9,6 +9,8 @@ from tinyops.engines.engine import Completion, GenerationRequest, decode_output
 
 
 class Draft:
+    """A draft is one request's output while it is being generated, token by token."""
+
     def __init__(self, request: GenerationRequest, tokenizer: Any) -> None:
         self.request = request
         self.tokens: list[int] = []
@@ -21,6 +23,7 @@ class Draft:
         return self._stopped or len(self.tokens) >= self.request.max_tokens
 
     def extend(self, logits: torch.Tensor) -> None:
+        """Choose the next token from its logits, and stop at an end token or a stop string."""
         token = self._choose(logits)
         if token in self.request.end_tokens:
             self._stopped = True
@@ -32,6 +35,7 @@ class Draft:
             self._stopped = any(string in tail for string in stop)
 
     def completion(self) -> Completion:
+        """Return the finished output as text."""
         return decode_output(self._tokenizer, self.request, self.tokens, cut_off=not self._stopped)
 
     def _choose(self, logits: torch.Tensor) -> int:

@@ -1,4 +1,4 @@
-"""What every engine offers."""
+"""This module defines what every engine offers, and the requests and replies that pass through it."""
 
 import math
 from collections.abc import Sequence
@@ -22,6 +22,8 @@ CONTEXT_HEADROOM = 1.25
 
 @dataclass(frozen=True, slots=True)
 class ScoreRequest:
+    """This request asks for the log-likelihood of the last tokens of a sequence, given those before them."""
+
     tokens: Tokens
     scored: int
     """How many of the last tokens count."""
@@ -30,12 +32,14 @@ class ScoreRequest:
 
     @property
     def length(self) -> int:
-        """The context that the request needs. vLLM writes one token after any prompt."""
+        """Return the context that the request needs. vLLM generates one token after any prompt."""
         return len(self.tokens) + 1
 
 
 @dataclass(frozen=True, slots=True)
 class GenerationRequest:
+    """This request asks for the text that follows a prompt. `shared` is as in `ScoreRequest`."""
+
     tokens: Tokens
     max_tokens: int
     end_tokens: Tokens = ()
@@ -47,7 +51,7 @@ class GenerationRequest:
 
     @property
     def length(self) -> int:
-        """The context that the request needs."""
+        """Return the context that the request needs."""
         return len(self.tokens) + self.max_tokens
 
     def sampling_options(self) -> dict[str, Any]:
@@ -65,6 +69,8 @@ class GenerationRequest:
 
 @dataclass(frozen=True, slots=True)
 class Completion:
+    """A completion is the text that a model generated. It is `cut_off` if it ended at the limit of tokens."""
+
     text: str
     cut_off: bool
     tokens: int | None = None
@@ -76,7 +82,7 @@ Reply = float | Completion
 
 
 class Change(Enum):
-    """What it takes for an engine to run another checkpoint."""
+    """A change says what it takes for an engine to run another checkpoint."""
 
     LOAD = auto()
     """A load like the first."""
@@ -114,7 +120,7 @@ def context_for(longest_request: int, limit: int) -> int:
 
 
 def common_length(first: Sequence[int], second: Sequence[int]) -> int:
-    """How many tokens the two start with in common."""
+    """Return the length of the two sequences' common prefix."""
     if first == second[: len(first)]:  # the usual case, which needs no loop
         return len(first)
     pairs = enumerate(zip(first, second, strict=False))
@@ -122,5 +128,6 @@ def common_length(first: Sequence[int], second: Sequence[int]) -> int:
 
 
 def decode_output(tokenizer: Any, request: GenerationRequest, tokens: Sequence[int], cut_off: bool) -> Completion:
+    """Return the generated tokens as text, up to the request's first end token or stop string."""
     kept = list(takewhile(lambda token: token not in request.end_tokens, tokens))
     return Completion(before_stop(tokenizer.decode(kept), request.stop), cut_off, len(kept))

@@ -1,4 +1,4 @@
-"""A checkpoint as a transformers model, with every one of its tensors used once."""
+"""This module loads a checkpoint with transformers and PEFT, and checks that each of its tensors is used once."""
 
 import json
 import tempfile

@@ -1,4 +1,4 @@
-"""Two ways to put requests through a transformers model: as a tree, or one by one where it cannot read trees."""
+"""A runner puts requests through a transformers model: as a token tree, or one by one where it cannot read trees."""
 
 import copy
 from collections.abc import Iterator, Sequence
@@ -18,6 +18,8 @@ _NO_NODES = np.empty(0, dtype=int)
 
 
 class TreeRunner:
+    """This runner computes each common prefix once, and keeps the KV caches of few-shot prefixes between calls."""
+
     def __init__(self, model: Any) -> None:
         self._model = model
         # Masked tokens are still multiplied, so on a CPU more of them at once cost more than larger matrices save.
@@ -86,6 +88,8 @@ class TreeRunner:
 
 
 class PlainRunner:
+    """This runner passes one request at a time, which works with any architecture."""
+
     def __init__(self, model: Any) -> None:
         self._model = copy.copy(model)  # with the same weights
         self._model.generation_config = GenerationConfig()  # the model's own may sample, or penalise repeats

@@ -1,4 +1,4 @@
-"""A model that is already served, behind an OpenAI-compatible completions endpoint."""
+"""This module asks a model that is already served, behind an OpenAI-compatible completions endpoint."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -17,6 +17,8 @@ KEY_VARIABLE = "TINYOPS_SERVED_KEY"
 
 
 class ServedEngine(CheckpointEngine):
+    """This engine sends token ids to the server at `served_url`, several requests at a time."""
+
     def __init__(self, settings: Settings, gpu_share: float, scratch: Scratch) -> None:
         if not settings.served_url:
             raise InputError("The served engine needs an address. Give --served-url, such as http://host:8000/v1.")

@@ -1,4 +1,4 @@
-"""The transformers engine, on a CPU or on GPUs."""
+"""These engines run a model with transformers, on a CPU or on GPUs."""
 
 import gc
 from collections.abc import Sequence
@@ -81,7 +81,7 @@ class TransformersEngine(CheckpointEngine):
 
 
 def _use_onednn(model: torch.nn.Module) -> None:
-    """PyTorch leaves float32 products to MKL, which runs at half of oneDNN's speed on AMD processors."""
+    """Have oneDNN compute the linear layers. PyTorch's default, MKL, runs at half its speed on AMD processors."""
     if torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available():
         for module in model.modules():
             if type(module) is torch.nn.Linear:

@@ -19,6 +19,8 @@ _GROUPED = "tinyops_grouped"
 
 
 class TokenTree:
+    """A token tree holds each distinct prefix of some sequences once, with its nodes in depth-first order."""
+
     def __init__(self, sequences: Sequence[Tokens]) -> None:
         tokens: list[int] = []
         depths: list[int] = []
@@ -41,7 +43,7 @@ class TokenTree:
 
 
 def reads_trees(model: Any) -> bool:
-    """Whether the mask and the positions alone decide what a token sees: not so with ALiBi or recurrent layers."""
+    """Say whether the mask and positions alone decide what a token sees: not so with ALiBi or recurrent layers."""
     config = model.config.get_text_config()
     return (
         model.is_backend_compatible()
@@ -54,7 +56,10 @@ def reads_trees(model: Any) -> bool:
 
 
 def share_grouped_heads(model: Any) -> None:
-    """Under a mask, transformers copies the keys and values for each query head, which doubles the time to write."""
+    """Switch a model that reads trees to attention in which grouped query heads share their keys and values.
+
+    Under a mask, transformers copies them for each query head, which doubles the time to generate.
+    """
     if reads_trees(model) and _attention(model) == "sdpa" and model.config.get_text_config() is model.config:
         AttentionInterface.register(_GROUPED, _grouped_attention)
         model.set_attn_implementation(_GROUPED)
@@ -67,7 +72,7 @@ def _attention(model: Any) -> str:
 def _grouped_attention(
     module: Any, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, attention_mask: Any, **options: Any
 ) -> tuple[torch.Tensor, None]:
-    """The query heads that share a key head pass as more rows of one head."""
+    """Compute attention with the query heads that share a key head stacked as more rows of one head."""
     batch, heads, rows, _ = query.shape
     group = heads // key.shape[1]
     if group == 1 or attention_mask.shape[1] > 1 or options.get("position_bias") is not None:
@@ -78,7 +83,7 @@ def _grouped_attention(
 
 
 class KVCache:
-    """The keys and values of a prefix, which every later token sees, and of the tokens read since."""
+    """This cache holds the keys and values of a prefix, which every later token sees, and of the tokens read since."""
 
     def __init__(self, model: Any) -> None:
         self._model = model
@@ -88,7 +93,7 @@ class KVCache:
         self._prefix = 0
 
     def branch(self) -> KVCache:
-        """A memory whose prefix is all of this one. Tensors are shared, as no step changes one in place."""
+        """Return a cache whose prefix is all of this one. Tensors are shared, as no step changes one in place."""
         branch = copy.copy(self)
         branch._cache = copy.copy(self._cache)
         branch._cache.layers = [copy.copy(layer) for layer in self._cache.layers]
@@ -96,7 +101,10 @@ class KVCache:
         return branch
 
     def read(self, tokens: np.ndarray, depths: np.ndarray, visible: np.ndarray, wanted: np.ndarray) -> torch.Tensor:
-        """Logits [wanted, vocabulary]. `visible` is [tokens, tokens held after the prefix + tokens]."""
+        """Run the model on more tokens, and return the logits of the `wanted` ones, as [wanted, vocabulary].
+
+        `visible` is the attention mask, as [tokens, tokens held after the prefix + tokens].
+        """
         device, positions = self._model.device, self._prefix + depths
         self._positions = np.concatenate([self._positions, positions])
         visible = np.pad(visible, ((0, 0), (self._prefix, 0)), constant_values=True)

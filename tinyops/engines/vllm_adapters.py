@@ -1,4 +1,4 @@
-"""Serving a plain LoRA on top of its base in vLLM."""
+"""These functions have vLLM serve a plain LoRA on top of its base."""
 
 import re
 from typing import Any

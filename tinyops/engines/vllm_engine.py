@@ -1,4 +1,4 @@
-"""The vLLM engine."""
+"""This module runs a model with vLLM, inside the worker's process."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -23,6 +23,8 @@ from tinyops.settings import Settings
 
 
 class VllmEngine:
+    """This engine starts vLLM for its first checkpoint, and swaps in the weights or adapters of later ones."""
+
     def __init__(self, settings: Settings, gpu_share: float, scratch: Scratch) -> None:
         set_defaults(ENVIRONMENT if torch.cuda.is_available() else ENVIRONMENT | CPU_ENVIRONMENT)
         try:

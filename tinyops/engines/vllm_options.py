@@ -1,4 +1,4 @@
-"""The environment and the arguments with which vLLM starts."""
+"""This module chooses the environment and the arguments with which vLLM starts."""
 
 import inspect
 import math

@@ -1,4 +1,4 @@
-"""Asking vLLM for log-likelihoods in ways that let it read its prefix cache."""
+"""This module asks vLLM for log-likelihoods in ways that let it read its prefix cache."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence

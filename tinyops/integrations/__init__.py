@@ -1,1 +1,1 @@
-"""Callbacks that have a training loop's checkpoints scored."""
+"""This package has a training loop's checkpoints scored, through a callback or a `Scorer`."""

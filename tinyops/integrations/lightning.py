@@ -1,4 +1,4 @@
-"""A callback for Lightning."""
+"""This module holds the callback for Lightning."""
 
 import shutil
 from pathlib import Path
@@ -13,9 +13,18 @@ from tinyops.integrations.scorer import Scorer, harmless
 
 
 class TinyopsCallback(Callback):
-    """Scores the language model inside the module whenever Lightning saves. `options` are those of `Scorer`.
+    """This callback scores the language model inside a Lightning module whenever Lightning saves.
 
-    Only the module's own class can read a `.ckpt` file, so the model is written out once more for the engine.
+    Only the module's own class can read a `.ckpt` file, so the model is written out once more for the engine. Scores
+    go to the run of the trainer's `MLFlowLogger`, if it has one.
+
+    Args:
+        bank: The name of a built-in or registered bank, or a bank's folder.
+        wait: Whether to wait for the last scores when training ends.
+        **options: The options of `tinyops.Scorer`, such as `devices`, `run_id` and any setting.
+
+    Example:
+        trainer = lightning.Trainer(callbacks=[TinyopsCallback("arc_challenge", devices=[7])])
     """
 
     def __init__(self, bank: str | Path, *, wait: bool = True, **options: Any) -> None:

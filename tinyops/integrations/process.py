@@ -1,4 +1,4 @@
-"""A callback's watcher as a process, which is started again when it dies."""
+"""This module runs a callback's watcher in a process of its own."""
 
 import contextlib
 import subprocess
@@ -16,6 +16,8 @@ _POLL_SECONDS = 0.2
 
 
 class WatcherProcess:
+    """This class starts a watcher's process, and starts it again whenever it dies."""
+
     def __init__(self, command: Sequence[str], environment: Mapping[str, str]) -> None:
         self._command, self._environment = command, environment
         self._lock, self._finishing = threading.Lock(), threading.Event()
@@ -55,7 +57,7 @@ class WatcherProcess:
         )
 
     def _tell_to_finish(self) -> None:
-        """A line, since the trainer's forked children may keep the pipe open."""
+        """Send the watcher a line. Closing the pipe is not enough, as the trainer's forks may keep it open."""
         if (pipe := self._process.stdin) and not pipe.closed:
             with contextlib.suppress(BrokenPipeError), pipe:
                 pipe.write(b"\n")

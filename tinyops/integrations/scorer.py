@@ -1,4 +1,4 @@
-"""Scoring from inside a training script, which is never slowed or failed by it."""
+"""This module has checkpoints scored from inside a training script, without slowing the script or failing it."""
 
 import contextlib
 import os
@@ -24,6 +24,7 @@ _TRAINERS_VARIABLES = ("RANK", "LOCAL_", "WORLD_SIZE", "GROUP_", "ROLE_", "MASTE
 
 @contextlib.contextmanager
 def harmless(action: str) -> Iterator[None]:
+    """Log any error as a warning that `action` failed, so that training goes on."""
     try:
         yield
     except Exception as error:
@@ -31,11 +32,28 @@ def harmless(action: str) -> Iterator[None]:
 
 
 class Scorer:
-    """Hands checkpoints to a watcher in another process. It does nothing on ranks other than 0.
+    """A scorer hands each checkpoint of a training loop to a watcher, which scores it in another process.
 
-    `devices` are GPUs outside the trainer's CUDA_VISIBLE_DEVICES, or "cpu". With a cluster (`ray_address`), or on a
-    machine without GPUs, none are needed. `base_model` gives the tokenizer where neither a checkpoint nor the
-    settings do. `settings` are those of `tinyops.settings.Settings`, and `config`.
+    It does nothing on ranks other than 0. If it cannot start, it warns and training goes on.
+
+    Args:
+        folder: The folder that the loop saves checkpoints to.
+        bank: The name of a built-in or registered bank, or a bank's folder.
+        run_id: The MLflow run that gets the scores. By default it is the active run, or else a new one.
+        devices: GPUs outside the trainer's CUDA_VISIBLE_DEVICES, or "cpu". None are needed with a cluster
+            (`ray_address`), or on a machine without GPUs.
+        shots: The number of examples in a prompt, in place of the protocol's own.
+        chat: Whether to put prompts in the model's chat template.
+        base_model: The model whose tokenizer is used where neither a checkpoint nor the settings give one.
+        **settings: Any field of `tinyops.settings.Settings`, or `config`, a YAML file of them.
+
+    Example:
+        with tinyops.Scorer("out", "arc_challenge", devices=[7]) as scorer:
+            for step in range(1, steps + 1):
+                ...
+                model.save_pretrained(f"out/step-{step}")
+                tokenizer.save_pretrained(f"out/step-{step}")
+                scorer.score(f"out/step-{step}", step)
     """
 
     def __init__(
@@ -66,13 +84,22 @@ class Scorer:
 
     @property
     def active(self) -> bool:
+        """Say whether checkpoints are being scored: this is rank 0, the watcher has started, and it is not closed."""
         return self._watcher is not None
 
     def score(self, checkpoint: str | Path, step: int, *, move: bool = False) -> None:
-        """Call it once the checkpoint is saved. It may then be deleted or overwritten, if the disk has room.
+        """Hand a saved checkpoint to the watcher, and return without waiting for its score.
 
-        A folder with the step in its name is kept by hard links, at once. Any other, such as `latest`, is copied
-        first. `move` needs neither, and takes the folder away.
+        It may then be deleted or overwritten, if the disk has room. A folder with the step in its name is kept by hard
+        links, at once. Any other, such as `latest`, is copied first.
+
+        Args:
+            checkpoint: The folder that the model has been saved to.
+            step: The training step at which its scores are logged.
+            move: Whether to take the folder away, which needs neither links nor a copy.
+
+        Example:
+            scorer.score("out/step-500", 500)
         """
         if self._watcher:
             with harmless(f"hand over {checkpoint}"):
@@ -81,7 +108,15 @@ class Scorer:
                 self._watcher.revive()
 
     def close(self, wait: bool = True) -> None:
-        """The watcher ends after the last score. Without `wait`, or after some minutes, it goes on unattended."""
+        """Tell the watcher that no more checkpoints come. It ends after the last score.
+
+        Args:
+            wait: Whether to wait for that, for up to ten minutes, or four if other ranks wait too. The watcher
+                finishes either way.
+
+        Example:
+            scorer.close(wait=False)
+        """
         watcher, self._watcher = self._watcher, None
         seconds = MOST_WAIT_SECONDS_WITH_RANKS if _has_other_ranks() else MOST_WAIT_SECONDS
         if watcher and watcher.finish(seconds if wait else 0) and (held := self._holding.held()):
@@ -111,7 +146,7 @@ def _active_run() -> str | None:
 
 
 def _environment(settings: Settings, devices: Devices) -> dict[str, str]:
-    """Settings travel as variables, since a command line shows its secrets to every user."""
+    """Return the watcher's environment. It carries the settings, since a command line shows secrets to every user."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith(_TRAINERS_VARIABLES)}
     if "LOCAL_RANK" in os.environ:  # a launcher has given each rank its share of the cores, by default one
         environment.pop("OMP_NUM_THREADS", None)

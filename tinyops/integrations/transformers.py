@@ -1,4 +1,4 @@
-"""A callback for the Hugging Face Trainer, and so for TRL."""
+"""This module holds the callback for the Hugging Face Trainer, and so for TRL."""
 
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,16 @@ from tinyops.integrations.scorer import Scorer
 
 
 class TinyopsCallback(TrainerCallback):
-    """Scores every checkpoint that the Trainer saves. `options` are those of `Scorer`."""
+    """This callback scores every checkpoint that the Trainer saves, and logs to the active MLflow run.
+
+    Args:
+        bank: The name of a built-in or registered bank, or a bank's folder.
+        wait: Whether to wait for the last scores when training ends.
+        **options: The options of `tinyops.Scorer`, such as `devices`, `run_id` and any setting.
+
+    Example:
+        trainer = Trainer(model, args, callbacks=[TinyopsCallback("arc_challenge", devices=[7])])
+    """
 
     def __init__(self, bank: str | Path, *, wait: bool = True, **options: Any) -> None:
         self._bank, self._wait, self._options = bank, wait, options
