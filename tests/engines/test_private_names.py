@@ -39,9 +39,8 @@ def test_vllm_has_what_swaps_adapters_and_scoring_call():
     make_engine(load_settings(engine="vllm"), 0)  # sets the variables that vLLM reads on import
     from vllm import LLMEngine
     from vllm.sampling_params import MAX_LOGPROB_TOKEN_IDS
-    from vllm.v1.worker.gpu_model_runner import GPUModelRunner
     from vllm.v1.worker.gpu_worker import Worker
 
-    assert all(map(callable, (LLMEngine.add_lora, LLMEngine.remove_lora, Worker.reload_weights)))
-    assert "weights_path" in inspect.signature(GPUModelRunner.reload_weights).parameters
+    assert all(map(callable, (LLMEngine.add_lora, LLMEngine.remove_lora)))
+    assert "weights_path" in inspect.signature(Worker.reload_weights).parameters
     assert MAX_LOGPROB_TOKEN_IDS > 0
