@@ -33,12 +33,15 @@ class Row:
 
 
 class Coins:
-    """Gives an `ask` per trial, whose answer to an item is right with that item's chance."""
+    """An `ask` with trials, whose answer to an item is right with that item's chance."""
 
     def __init__(self, bank, chances, seed=0):
         self.bank, self.chances, self.seed, self.trials = bank, np.asarray(chances), seed, {}
 
-    def __call__(self, trial):
+    def __call__(self, ids, trial):
+        return self.row(trial)(ids)
+
+    def row(self, trial):
         if trial not in self.trials:
             draws = np.random.default_rng([self.seed, trial]).random(len(self.chances))
             self.trials[trial] = Row(self.bank, draws < self.chances)

@@ -1,3 +1,4 @@
+import doctest
 import os
 import subprocess
 import sys
@@ -31,3 +32,12 @@ def test_a_mirrors_endless_time_out_is_one_that_a_socket_can_wait_for():
     code = "import tinyops, huggingface_hub.constants as hub; print(hub.HF_HUB_ETAG_TIMEOUT)"
     environment = os.environ | {"HF_HUB_ETAG_TIMEOUT": "1500000000"}
     assert 86400 < int(subprocess.check_output([sys.executable, "-c", code], env=environment)) < 2**31 / 1000
+
+
+@pytest.mark.parametrize("name", tinyops.__all__)
+def test_every_public_name_has_an_example_and_those_that_need_no_model_run(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("tinyops.protocols.graders._registered", {})
+    assert "Example:" in (public := getattr(tinyops, name)).__doc__
+    for example in doctest.DocTestFinder().find(public, globs={"tinyops": tinyops}):
+        assert not doctest.DocTestRunner().run(example).failed

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from tinyops.protocols.graders import register_grader as register_grader
     from tinyops.readers.responses import read_responses as read_responses
     from tinyops.readers.responses import read_trials as read_trials
+    from tinyops.records import Evidence as Evidence
     from tinyops.stats.bayes import bayes_at_n as bayes_at_n
     from tinyops.stats.bayes import pass_at_k as pass_at_k
     from tinyops.stats.bayes import rank_with_ties as rank_with_ties
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
 
 # Loaded on first use, so that `import tinyops` costs a training script nothing.
 _MODULES = {
+    "Evidence": "records",
     "Scorer": "integrations.scorer",
     "TinyopsError": "errors",
     "bayes_at_n": "stats.bayes",

@@ -1,4 +1,4 @@
-"""What goes to a model and what comes back."""
+"""These types go to a model and come back from it."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,8 +8,30 @@ Method = Literal["staged", "adaptive", "paper", "random", "correctness"]
 """How a bank picks its items."""
 Weighting = Literal["item", "subscenario"]
 """What counts equally in a scenario's score."""
-Ask = Callable[[Sequence[str]], Sequence[float]]
-"""The seam between statistics and models: item ids in, their scores in [0, 1] out (NaN where there is none)."""
+
+
+@dataclass(frozen=True, slots=True)
+class Evidence:
+    """An `ask` may return this in place of a number, to say more about an answer than its score.
+
+    Args:
+        score: The answer's score in [0, 1], or NaN if there is none.
+        log_likelihoods: The model's log-likelihood of each of the item's choices, in their order.
+
+    Example:
+        >>> float(tinyops.Evidence(1, log_likelihoods=[-0.3, -2.1, -4.0]))
+        1.0
+    """
+
+    score: float
+    log_likelihoods: Sequence[float] | None = None
+
+    def __float__(self) -> float:
+        return float(self.score)
+
+
+Ask = Callable[[Sequence[str]], Sequence[float | Evidence]]
+"""Statistics reach a model only through such a function: item ids in, their scores out (NaN where there is none)."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,7 +46,7 @@ class Item:
 
 @dataclass(frozen=True, slots=True)
 class Origin:
-    """What gave a set of answers."""
+    """The weights, engine and precision that gave a set of answers."""
 
     checkpoint: str
     fingerprint: str
@@ -48,7 +70,7 @@ class Answer:
     """Whether the prompt lost its start to fit the model's context."""
     log_likelihoods: tuple[float, ...] = ()
     right_log_probability: float | None = None
-    """Of the right answer's text, in nats. None for generation, as are the next two for likelihoods."""
+    """The log-probability of the right choice's text, in nats. It is None for generation."""
     cut_off: bool | None = None
     unparsed: bool | None = None
     category: str | None = None
@@ -56,6 +78,11 @@ class Answer:
     failure: str | None = None
     """Why the score is NaN."""
     prompt_digest: str = ""
-    """Of the prompt and decoding, by which `regrade` knows that they are unchanged."""
+    """A hash of the prompt and decoding, by which `regrade` knows that they are unchanged."""
     output_tokens: int | None = None
     """How many tokens the model wrote, thinking included."""
+
+    @property
+    def evidence(self) -> Evidence:
+        """The part of the answer that the statistics get."""
+        return Evidence(self.score, self.log_likelihoods or None)

@@ -1,8 +1,10 @@
-"""What a measurement found."""
+"""A measurement's result has an estimate for each scenario."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
+
+from pydantic import TypeAdapter
 
 FLAGS = {
     "above_range": "The model is stronger than every reference model, so the estimate leans less on the bank.",
@@ -39,7 +41,7 @@ class Estimate:
     """The weighted mean of the answers alone. This and the next are the two parts of gp-IRT."""
     p_irt: float | None = None
     effective_sample_size: float | None = None
-    """Of the anchors' weights, as a share of their number: 1 when all count equally."""
+    """The effective size of the weighted anchors, as a share of their number: 1 when all count equally."""
     subscenarios: Mapping[str, float] = field(default_factory=dict)
     """Scores, where the scenario has several. They rest on few answers each, and have no interval."""
     estimator: str | None = None
@@ -48,11 +50,8 @@ class Estimate:
     """`item`, or `subscenario` where those count equally and differ in size. None where `estimator` is."""
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the estimate as JSON."""
         return asdict(self) | {"flags": list(self.flags)}
-
-    @classmethod
-    def from_dict(cls, content: Mapping[str, Any]) -> Estimate:
-        return cls(**{**content, "flags": tuple(content.get("flags", ()))})
 
 
 @dataclass(frozen=True)
@@ -86,25 +85,11 @@ class Result(Mapping[str, Estimate]):
         """The scenarios whose score is not the plain mean of their items."""
         return [name for name, found in self.items() if found.weighting == "subscenario"]
 
-    def to_dict(self) -> dict[str, Any]:
-        return {
-            "scenarios": {name: found.to_dict() for name, found in self.items()},
-            "mean": self.mean.to_dict(),
-            "answers": dict(self.answers),
-            "audit": list(self.audit),
-            "unanswered": list(self.unanswered),
-            "win_rate": self.win_rate,
-            "opening": list(self.opening),
-        }
+    @property
+    def with_mean(self) -> dict[str, Estimate]:
+        """The scenarios' estimates, followed by their mean."""
+        return {**self, "mean": self.mean}
 
-    @classmethod
-    def from_dict(cls, content: Mapping[str, Any]) -> Result:
-        return cls(
-            {name: Estimate.from_dict(found) for name, found in content["scenarios"].items()},
-            Estimate.from_dict(content["mean"]),
-            dict(content["answers"]),
-            tuple(content.get("audit", ())),
-            tuple(content.get("unanswered", ())),
-            content.get("win_rate"),
-            tuple(content.get("opening", ())),
-        )
+    def to_dict(self) -> dict[str, Any]:
+        """Return the result as JSON."""
+        return TypeAdapter(Result).dump_python(self, mode="json")

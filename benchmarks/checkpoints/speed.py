@@ -22,6 +22,7 @@ import torch
 from real import SCRATCH, bank_folder, checkpoints
 
 import tinyops
+from tinyops.bank.ref import BankRef
 from tinyops.engines.vllm_options import CPU_ENVIRONMENT
 from tinyops.procedures.fit.fit_bank import bank_without_reference
 from tinyops.settings import load_settings
@@ -74,7 +75,7 @@ def watched(case: Case, folder: Path) -> tuple[list[float], list[float], list[st
             assert log.claims()[-1].step == step, line
         watcher.terminate()
     records = log.records()
-    return waits, [sum(record.seconds.values()) for record in records], list(records[-1].result["answers"])
+    return waits, [sum(record.seconds.values()) for record in records], list(records[-1].result.answers)
 
 
 def peer(engine: str, dtype: str, case: Case, item_ids: list[str], folder: Path) -> float:
@@ -82,7 +83,7 @@ def peer(engine: str, dtype: str, case: Case, item_ids: list[str], folder: Path)
     items = [bank.items[bank.column_of[item]] for item in item_ids]
     table = pd.DataFrame([{"item_id": item.item_id, "scenario": item.scenario, **item.fields} for item in items])
     same = bank_without_reference(table, len(items), protocol=bank.protocols)
-    (task,) = export_anchors(PreparedBank(same, "same"), folder).tasks
+    (task,) = export_anchors(PreparedBank(same, BankRef.of_object()), folder).tasks
     model = f"pretrained={SCRATCH / 'checkpoint-0'},dtype={dtype}"
     on_cpu = not torch.cuda.is_available()
     if engine == "vllm":

@@ -18,7 +18,7 @@ from matrices import Matrix, error, replay
 from tinyops.bank.bank import Bank
 from tinyops.procedures.drift.detect import Alert, judge_signals
 from tinyops.procedures.drift.signals import read_signals
-from tinyops.procedures.measure.measure import estimate
+from tinyops.procedures.measure.estimate import estimate
 from tinyops.results import Result
 
 Model = Callable[[int], Result]

@@ -16,7 +16,7 @@ import pandas as pd
 
 from tinyops import fit_bank, measure
 from tinyops.bank.bank import Bank
-from tinyops.procedures.measure.measure import estimate
+from tinyops.procedures.measure.estimate import estimate
 from tinyops.results import Result
 
 ROOT = Path(__file__).parents[2]

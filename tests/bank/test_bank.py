@@ -5,8 +5,9 @@ import pytest
 
 from tests.populations import answers, fitted
 from tests.replay import Row, plain_bank
+from tinyops.bank.bank import read_bank
 from tinyops.bank.combine import combine_banks
-from tinyops.bank.storage import ANCHOR_SETS, ITEMS, MANIFEST, PARAMETERS, read_bank
+from tinyops.bank.storage import ANCHOR_SETS, ITEMS, MANIFEST, PARAMETERS
 from tinyops.errors import BankError
 from tinyops.procedures.measure.measure import measure
 

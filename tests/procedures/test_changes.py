@@ -12,7 +12,8 @@ from tests.populations import fitted
 from tests.replay import Row, item_table
 from tinyops.procedures.drift.refit_bank import fresh_anchors
 from tinyops.procedures.fit.assemble import with_anchors
-from tinyops.procedures.measure.measure import estimate, measure
+from tinyops.procedures.measure.estimate import estimate
+from tinyops.procedures.measure.measure import measure
 from tinyops.procedures.simulate import simulate_references
 
 SIZE = 1172

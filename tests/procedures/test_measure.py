@@ -5,13 +5,17 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from pydantic import TypeAdapter
 
+import tinyops
 from tests.populations import ANCHORS, ITEMS, answers, chances, fitted, true_scores
 from tests.replay import Row, plain_bank
 from tinyops.errors import EngineError, InputError
 from tinyops.procedures.fit.assemble import with_anchors
 from tinyops.procedures.fit.fit_bank import bank_without_reference
-from tinyops.procedures.measure.measure import estimate, measure
+from tinyops.procedures.measure.estimate import estimate
+from tinyops.procedures.measure.estimators import choose_estimator
+from tinyops.procedures.measure.measure import measure
 from tinyops.procedures.measure.predict import expected_scores
 from tinyops.protocols.catalog import load_protocol
 from tinyops.results import Result
@@ -77,7 +81,7 @@ def test_four_rounds_of_which_the_first_is_common_and_audit_items_are_extra():
     assert {(found.asked, found.estimator) for found in result.values()} == {(ANCHORS + 5, "staged/2")}
     again = estimate(bank, {item: score for item, score in result.answers.items() if item not in result.audit})
     assert again.scenarios == measure(bank, Row(bank, row), seed=9).scenarios != result.scenarios
-    assert Result.from_dict(json.loads(json.dumps(result.to_dict()))) == result
+    assert TypeAdapter(Result).validate_json(json.dumps(result.to_dict())) == result
 
 
 @pytest.mark.parametrize("method", ["staged", "paper"])
@@ -205,7 +209,23 @@ def test_expected_scores_approach_the_planted_chances():
 
 def test_measuring_imports_nothing_heavy(tmp_path):
     fitted().save(tmp_path)
-    code = f"""import sys, tinyops; from tinyops.bank.storage import read_bank
+    code = f"""import sys, tinyops; from tinyops.bank.bank import read_bank
 bank = read_bank({str(tmp_path)!r}); before = set(sys.modules); tinyops.measure(bank, lambda ids: [1] * len(ids))
 assert not {{"torch", "sklearn"}} & set(sys.modules) and "pandas" not in set(sys.modules) - before"""
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_log_likelihoods_reach_the_estimator_and_change_no_score(monkeypatch):
+    bank, seen = plain_bank(first=5, second=5), []
+    row = Row(bank, np.arange(10) % 2)
+    monkeypatch.setattr(
+        "tinyops.procedures.measure.estimate.choose_estimator",
+        lambda given: seen.append(given) or choose_estimator(given),
+    )
+    found = measure(
+        bank, lambda ids: [tinyops.Evidence(x, (-bank.column_of[i], -20)) for i, x in zip(ids, row(ids), strict=True)]
+    )
+    assert {at: list(values) for at, values in seen[1].log_likelihoods.items()} == {
+        at: [-5 - at, -20] for at in range(5)
+    }
+    assert found == measure(bank, row)

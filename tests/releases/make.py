@@ -1,6 +1,6 @@
 """Store a bank, a run, a gate attempt and an outbox with the tinyops that is importable, as a fixture.
 
-From a checkout of the release: python PATH/make.py OUT
+Run it in a checkout of the release: python -m tests.releases.make OUT
 """
 
 import json
@@ -17,6 +17,7 @@ from tinyops.settings import load_settings
 from tinyops.workflows.banks.prepare import BankOptions
 from tinyops.workflows.evaluate.checkpoints import evaluate_all
 from tinyops.workflows.evaluate.score import Effort, Scoring
+from tinyops.workflows.evaluate.transcript import Place
 from tinyops.workflows.gate import gate
 from tinyops.workflows.services import Services
 
@@ -36,7 +37,7 @@ with tempfile.TemporaryDirectory() as scratch:
             services, "models:/model/1", BankOptions(bank), {"rules": [{"scenario": "colours", "floor": 0.9}]}
         )
         services.outbox.send = lambda _: None  # as in an outage
-        Scoring(services, BankOptions(bank).open(services)).score(Source(str(folders[2])), lambda _: (run_id, 3))
+        Scoring(services, BankOptions(bank).open(services)).score(Source(str(folders[2])), lambda _: Place(run_id, 3))
 
         runs = {}
         for name, run in (("training", client.get_run(run_id)), ("gate", client.get_run(attempt.run_id))):

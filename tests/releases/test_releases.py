@@ -38,7 +38,7 @@ def stored(make_services, tmp_path, monkeypatch):
 
 def test_its_bank_and_run_open_whole_and_its_outbox_is_delivered(stored, cli, tmp_path):
     services, log = stored.services, stored.services.run_log(stored.run_id)
-    assert tinyops.load_bank(stored.bank).digest == log.pinned_bank()["digest"]
+    assert tinyops.load_bank(stored.bank).digest == log.pinned_bank().digest
     services.outbox.send_leftovers()
     assert points(services, stored.run_id) == [(one.step, one.result["mean"]["score"]) for one in log.records()]
     assert [len(log.answers(one)) for one in (*log.records(), *log.records("full"))] == [30, 30, 30, 72]

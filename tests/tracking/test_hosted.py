@@ -10,6 +10,7 @@ from tests.drifting import bank_that_tiny_models_answer, webhook, world
 from tests.models import save_tiny
 from tests.tracking.hosted import MOST_EXPERIMENT_IDS, enforce_limits
 from tests.workflows.test_drift import log_results
+from tinyops.bank.ref import BankRef
 from tinyops.errors import BankError
 from tinyops.tracking.alerts import logs_of_bank
 from tinyops.workflows.drift.lineage import Lineage
@@ -56,7 +57,9 @@ def test_a_drift_alert_reaches_the_webhook_from_among_many_experiments(hosted, c
         services.store.client.create_experiment(f"/Users/other/{number}")
     (bank := bank_that_tiny_models_answer(biased)).save(folder := tmp_path / "bank")
     log_results(services, run_id, folder, biased, range(1, 9))
-    assert [log.run_id for log in logs_of_bank(services.store, "tinyops", str(folder), bank.digest)] == [run_id]
+    assert [log.run_id for log in logs_of_bank(services.store, "tinyops", BankRef.parse(folder), bank.digest)] == [
+        run_id
+    ]
     with webhook([]) as (url, taken):
         monkeypatch.setenv("TINYOPS_WEBHOOK_URL", url)
         assert [cli("drift", "--bank", folder).exit_code for _ in range(2)] == [3, 3]

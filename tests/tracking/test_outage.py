@@ -9,6 +9,7 @@ from tinyops.errors import TrackingError
 from tinyops.settings import SUBMITTER_VARIABLE
 from tinyops.workflows.banks.prepare import BankOptions
 from tinyops.workflows.evaluate.score import Scoring
+from tinyops.workflows.evaluate.transcript import Place
 
 
 @pytest.mark.servers
@@ -18,7 +19,7 @@ def test_a_result_waits_on_disk_while_mlflow_is_down(make_services, tiny_bank, t
         services = make_services(tracking_uri=server.wait().uri)
         run_id, scoring = services.store.new_run("outage"), Scoring(services, BankOptions(tiny_bank).open(services))
         end(server.process, patience=0)
-        scoring.score(Source(str(save_tiny(tmp_path / "model"))), lambda origin: (run_id, 7))
+        scoring.score(Source(str(save_tiny(tmp_path / "model"))), lambda origin: Place(run_id, 7))
         assert not services.outbox.is_empty(run_id)
         server.start()
         make_services(tracking_uri=server.wait().uri).outbox.send_leftovers()

@@ -2,7 +2,6 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
 import pytest
 
@@ -25,7 +24,9 @@ def record(run_id, step=1, weights="a", score=0.5, digest="d", **more):
     bank = {"ref": "quiz/1", "digest": digest, "protocols": "p"}
     metrics = {"mean/gp_irt": score, "mean/low": float("nan"), "estimate_answers": 2}
     origin = Origin("checkpoint", weights, "transformers", "float32")
-    return Record(run_id, "tinyops", "estimate", step, origin, bank, {"scenarios": {}}, metrics, **more)
+    place = {"run_id": run_id, "series": "tinyops", "kind": "estimate", "step": step}
+    result = Result({}, Estimate(score, 0, 1, 2), {})
+    return Record(**place, origin=origin, bank=bank, result=result, metrics=metrics, **more)
 
 
 def written(folder, one):
@@ -127,7 +128,7 @@ def test_a_result_under_another_bank_is_set_aside_and_blocks_nothing(services, r
 
 def with_estimate(run_id, step, found):
     result = Result({"quiz": found}, found, {})
-    return replace(record(run_id, step), result=result.to_dict(), metrics=estimate_metrics(result, {}))
+    return record(run_id, step).model_copy(update={"result": result, "metrics": estimate_metrics(result, {})})
 
 
 def test_each_step_keeps_its_own_flags_in_whatever_order_they_are_logged(services, run_id):
@@ -151,7 +152,7 @@ def test_a_record_of_format_1_opens_and_a_change_of_estimator_is_marked_at_its_s
         new = with_estimate(run_id, step, Estimate(0.5, 0.4, 0.6, 125, estimator="staged/2"))
         log.deliver(written(tmp_path / str(step), new))
         log.deliver(folder)
-    assert [Result.from_dict(one.result)["quiz"].estimator for one in log.records()] == [None, "staged/2", "staged/2"]
+    assert [one.result["quiz"].estimator for one in log.records()] == [None, "staged/2", "staged/2"]
     marks = [name for name in services.store.run(run_id).data.tags if "estimator_changed" in name]
     assert marks == ["tinyops.estimator_changed.2"]
 

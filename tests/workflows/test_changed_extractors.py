@@ -6,6 +6,7 @@ import pytest
 
 from tests.models import save_tiny
 from tests.workflows.test_regrade import ITEMS
+from tinyops.bank.identity import BankIdentity
 from tinyops.procedures.fit.fit_bank import bank_without_reference
 from tinyops.workflows.banks.prepare import PreparedBank
 
@@ -21,7 +22,7 @@ def begin(tmp_path, monkeypatch, cli, run_id):
         first, second = (save_tiny(tmp_path / f"checkpoint-{step}", seed=step) for step in (1, 2))
         identity = PreparedBank.identity.func
         with monkeypatch.context() as patch:
-            old = property(lambda self: {key: value for key, value in identity(self).items() if key != "extractors"})
+            old = property(lambda self: BankIdentity(**identity(self).model_dump(exclude={"extractors"})))
             patch.setattr(PreparedBank, "identity", old)
             assert cli("eval", first, "--run-id", run_id, "--bank", "bank").exit_code == 0
         return "eval", second, "--run-id", run_id, "--bank", "bank"

@@ -11,15 +11,16 @@ from tests.banks import points, steps
 from tests.drifting import SECRET, bank_that_tiny_models_answer, webhook, well_estimated_models, world
 from tests.models import save_tiny
 from tinyops.checkpoints.holding import FOLDER
-from tinyops.records import Origin
+from tinyops.records import Answer, Origin
 from tinyops.settings import load_settings
 from tinyops.tracking.alerts import read_alerts
 from tinyops.tracking.lease import Lease
 from tinyops.workflows.banks.prepare import BankOptions
 from tinyops.workflows.banks.resolve import register_bank
 from tinyops.workflows.drift.monitor import Monitor
-from tinyops.workflows.evaluate.score import Place, Scoring
-from tinyops.workflows.evaluate.summarise import Summary
+from tinyops.workflows.evaluate.publish import publish
+from tinyops.workflows.evaluate.summarise import summarise
+from tinyops.workflows.evaluate.transcript import Place, Transcript
 from tinyops.workflows.services import Services
 from tinyops.workflows.watch.watcher import Watcher
 
@@ -44,10 +45,13 @@ def name(services, biased, run_id):
 
 
 def log_results(services, run_id, ref, row, at_steps):
-    scoring = Scoring(services, BankOptions(ref).open(services))
+    prepared = BankOptions(ref).open(services)
     for step in at_steps:
         origin = Origin(f"/gone/checkpoint-{step}", f"{run_id}{step}", "replay", "none")
-        scoring.publish(Place(run_id, step, origin), Summary([], world().measure(row, seed=step), {}, {}))
+        result = world().measure(row, seed=step)
+        answers = [Answer(item, prepared.bank.item(item).scenario, x, "", "") for item, x in result.answers.items()]
+        transcript = Transcript(origin, Place(run_id, step), answers, result.audit)
+        publish(services, prepared, transcript, summarise(prepared.bank, transcript))
     services.outbox.send(run_id)
 
 

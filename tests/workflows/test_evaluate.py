@@ -102,7 +102,7 @@ def test_a_run_keeps_its_bank_when_the_alias_moves(cli, services, run_id, tiny_b
     assert register_bank(services, fit_tiny_bank(seed=1), "moving") == 2
     later = save_tiny(tmp_path / "step-2"), "--run-id", run_id
     evaluated(cli, *later, "--bank", "moving")
-    assert [record.bank["ref"] for record in services.run_log(run_id).records()] == ["moving/1"] * 2
+    assert [str(record.bank.ref) for record in services.run_log(run_id).records()] == ["moving/1"] * 2
     assert "began with moving/1" in cli("eval", *later, "--bank", "moving/2").stderr
     assert "another bank or protocol" in cli("eval", *later, "--bank", "moving", "--chat").stderr
     evaluated(cli, *later, "--bank", "moving/2", "--series", "second")

@@ -11,6 +11,7 @@ import pytest
 from tests.models import save_tiny
 from tinyops.answering.grading import Grading
 from tinyops.answering.loading import CheckpointAnswerer
+from tinyops.bank.ref import BankRef
 from tinyops.checkpoints.locate import open_checkpoint
 from tinyops.errors import BankError, InputError
 from tinyops.procedures.fit.fit_bank import bank_without_reference
@@ -66,7 +67,7 @@ def run(bank, tmp_path_factory):
 
     folder = tmp_path_factory.mktemp("run")
     save_tiny(folder / "MODEL")
-    commands = export_anchors(PreparedBank(bank, "bank"), folder / "my [tasks]").commands
+    commands = export_anchors(PreparedBank(bank, BankRef.of_object()), folder / "my [tasks]").commands
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         patch.setattr(datasets.config, "HF_DATASETS_CACHE", folder / "cache")
@@ -82,8 +83,8 @@ def run(bank, tmp_path_factory):
 
 def test_lm_eval_and_tinyops_give_the_same_answers(bank, run, make_services):
     services = make_services(cache=False, dtype="float32")
-    prompts = {item_id: PreparedBank(bank, "bank").prompt_for(item_id) for item_id in bank.fixed_anchors()}
     answerer = CheckpointAnswerer(services.settings)
+    prompts = {item_id: PreparedBank(bank, BankRef.of_object()).prompt_for(item_id) for item_id in bank.fixed_anchors()}
     answerer.open(open_checkpoint(str(run / "MODEL"), services.settings))
     answers = [answer for batch in answerer.answer(list(prompts.values())) for answer in batch]
     graded = Grading(services.settings).grade([prompts[answer.item_id] for answer in answers], answers)
@@ -126,7 +127,7 @@ def test_a_log_of_another_protocol_is_refused(bank, run):
 def test_what_lm_eval_cannot_reproduce_is_refused_before_anything_is_written(bank, tmp_path):
     changed = bank.under({"written": bank.protocols["written"].model_copy(update={"chat": True})})
     with pytest.raises(BankError, match="cannot hold the shots"):
-        export_anchors(PreparedBank(changed, "bank"), tmp_path / "tasks")
+        export_anchors(PreparedBank(changed, BankRef.of_object()), tmp_path / "tasks")
     assert not (tmp_path / "tasks").exists()
 
 

@@ -1,7 +1,6 @@
 """Replaying unchanged answers gives the logged numbers exactly."""
 
 import json
-from dataclasses import replace
 
 import pytest
 
@@ -44,11 +43,11 @@ def test_the_log_probability_is_over_the_items_that_every_step_is_asked_first(
 ):
     folders = [save_tiny(tmp_path / f"step-{step}", seed=step) for step in range(2)]
     first, _ = json.loads(cli("eval", *folders, "--bank", tiny_bank, "--run-id", run_id, "--audit", 5, "--json").stdout)
-    one, other = StoredRun(services.run_log(run_id))
-    assert one.opening == other.opening
-    nameless = replace(one.record, result={"audit": one.record.result["audit"]})  # as in format 1
-    assert set(_opening(nameless, one.answers)) == {item for item in one.opening if item.startswith("c")}
-    values = [x.right_log_probability for x in one.answers if x.item_id in one.opening and x.scenario == "colours"]
+    (record, one), (_, other) = StoredRun(services.run_log(run_id))
+    opening = {answer.item_id for answer in one.opening}
+    assert opening == {answer.item_id for answer in other.opening}
+    assert set(_opening(record, one.answers)) == {item for item in opening if item.startswith("c")}  # as for format 1
+    values = [x.right_log_probability for x in one.opening if x.scenario == "colours"]
     assert 0 < len(values) <= ANCHORS
     assert first["diagnostics"]["colours"]["right_log_probability"] == pytest.approx(sum(values) / len(values))
     assert first["diagnostics"]["sums"]["output_tokens"] == 3

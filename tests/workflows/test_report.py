@@ -64,11 +64,12 @@ def score(services, run_id):
     def score(step, mean, answers, kind="estimate", weights="", text=""):
         reach, names = 0.03 * (kind == "estimate"), (f"quiz{text}", "sums")
         found = Estimate(mean, mean - reach, mean + reach, len(answers))
-        result = Result(dict.fromkeys(names, found), found, answers).to_dict()
+        result = Result(dict.fromkeys(names, found), found, answers)
         origin = Origin(f"checkpoint-{step}{text}", f"{step}{weights}", "transformers", "float32")
         bank = {"ref": f"quiz/1{text}", "digest": "d", "protocols": f"p{text}"}
         given = [Answer(i, names[0], x, f"{SHOTS}Why {i}?", f"Said at {step}{text}") for i, x in answers.items()]
-        services.outbox.put(Record(run_id, "tinyops", kind, step, origin, bank, result, {}), given)
+        place = {"run_id": run_id, "series": "tinyops", "kind": kind, "step": step}
+        services.outbox.put(Record(**place, origin=origin, bank=bank, result=result, metrics={}), given)
         services.outbox.send(run_id)
 
     return score

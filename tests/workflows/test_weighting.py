@@ -11,6 +11,7 @@ from tests.banks import PROTOCOLS, points
 from tests.models import save_tiny
 from tests.populations import ANCHORS, ITEMS, answers, fitted, responses
 from tests.replay import Row
+from tinyops.bank.ref import BankRef
 from tinyops.errors import BankError
 from tinyops.procedures.fit.fit_bank import bank_without_reference
 from tinyops.procedures.fit.reweight import reweighted
@@ -38,7 +39,7 @@ def own(tmp_path, monkeypatch):
 def true_scores(services, run_id, step, series="tinyops"):
     """Return the mean over the items, and that over the subscenarios, of the step's stored answers."""
     record = next(one for one in services.run_log(run_id).records() if one.step == step)
-    scores = QUIZ.item_id.map(record.result["answers"])
+    scores = QUIZ.item_id.map(record.result.answers)
     by_item, by_subscenario = scores.mean(), scores.groupby(QUIZ.subscenario).mean().mean()
     assert abs(by_item - by_subscenario) > 0.05
     return pytest.approx(by_item), pytest.approx(by_subscenario)
@@ -56,7 +57,8 @@ def test_items_count_equally_unless_asked_and_a_run_keeps_its_weighting(cli, ser
 
 def test_a_run_of_the_first_release_goes_on_and_is_regraded_by_subscenario(cli, services, run_id, own):
     bank = bank_without_reference("quiz.jsonl", protocol="choice.yaml", weighting="subscenario")
-    pinned = {key: PreparedBank(bank, "items in quiz.jsonl").identity[key] for key in ("ref", "digest", "protocols")}
+    identity = PreparedBank(bank, BankRef.of_items("quiz.jsonl")).identity
+    pinned = {key: identity.to_dict()[key] for key in ("ref", "digest", "protocols")}
     services.store.client.log_param(run_id, "tinyops.bank", json.dumps(pinned))
     assert NOTE in cli("eval", "step-1", *own, "--run-id", run_id).stdout
     (regraded,) = json.loads(cli("regrade", run_id, *own, "--json").stdout)

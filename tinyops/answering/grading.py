@@ -9,7 +9,7 @@ from functools import cache
 
 from tinyops.answering.judge import JudgeClient
 from tinyops.errors import EndpointError, GradingError, UnreachableError
-from tinyops.procedures.measure.measure import MOST_MISSING
+from tinyops.procedures.measure.observations import MOST_MISSING
 from tinyops.progress import log
 from tinyops.protocols.generation import Generation
 from tinyops.protocols.marking import Mark, Marker, graded_text, score_of

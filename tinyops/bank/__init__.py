@@ -1,1 +1,1 @@
-"""The bank and its file format."""
+"""This package holds the bank, its reference and its file format."""

@@ -1,4 +1,4 @@
-"""A bank: items, their protocols, and what was fitted from the reference models' answers."""
+"""A bank holds items, their protocols, and what was fitted from the reference models' answers."""
 
 import hashlib
 import json
@@ -11,7 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from tinyops.bank.about import About
 from tinyops.bank.fits import Fit, ReferenceModel
+from tinyops.bank.storage import REMEDY, BankFiles, BankSettings, Manifest, read_files, write_files
+from tinyops.errors import BankError
 from tinyops.protocols.protocol import Protocol
 from tinyops.records import Item, Weighting
 from tinyops.stats.anchors import AnchorSet
@@ -23,6 +26,7 @@ from tinyops.stats.prior import Scenario
 
 
 def columns_by_scenario(items: Sequence[Item]) -> dict[str, np.ndarray]:
+    """Return where each scenario's items stand in `items`."""
     columns: dict[str, list[int]] = {}
     for column, item in enumerate(items):
         columns.setdefault(item.scenario, []).append(column)
@@ -30,7 +34,7 @@ def columns_by_scenario(items: Sequence[Item]) -> dict[str, np.ndarray]:
 
 
 def item_weights(items: Sequence[Item], weighting: Weighting) -> np.ndarray:
-    """Each item's share of its scenario's score."""
+    """Return each item's share of its scenario's score."""
     parts = [(item.scenario, item.subscenario if weighting == "subscenario" else "") for item in items]
     sizes = Counter(parts)
     counts = Counter(scenario for scenario, _ in sizes)
@@ -39,18 +43,21 @@ def item_weights(items: Sequence[Item], weighting: Weighting) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Bank:
+    """All that is needed to estimate a benchmark's scores from a few answers.
+
+    An item's *column* is its place in `items`, and its *position* is its place among its scenario's items.
+    """
+
     items: tuple[Item, ...]
     protocols: Mapping[str, Protocol]
     fits: Mapping[str, Fit]
-    """By scenario."""
     seed: int
     references: tuple[ReferenceModel, ...] = ()
     parameters: Mapping[str, np.ndarray] = field(default_factory=dict)
     """The IRT model's by name, and each scenario's `Population` as `<scenario>/<name>`."""
     anchor_sets: Mapping[str, np.ndarray] = field(default_factory=dict)
     """`<scenario>/<fixed or random>/<positions or weights>`."""
-    about: Mapping[str, Any] = field(default_factory=dict)
-    """Any JSON: the parent version, credit, the source of the text, `private`."""
+    about: About = field(default_factory=About)
     other_protocol: tuple[str, ...] = ()
     """The scenarios that `under` gave a protocol other than the one that the reference models answered by."""
     seeds: Mapping[str, int] = field(default_factory=dict)
@@ -64,6 +71,14 @@ class Bank:
     @cached_property
     def column_of(self) -> dict[str, int]:
         return {item.item_id: column for column, item in enumerate(self.items)}
+
+    def item(self, item_id: str) -> Item:
+        """Return the item with this id."""
+        return self.items[self.column_of[item_id]]
+
+    def ids_of(self, columns: np.ndarray) -> list[str]:
+        """Return the ids of the items in these columns."""
+        return [self.items[column].item_id for column in columns]
 
     @cached_property
     def weights(self) -> np.ndarray:
@@ -108,7 +123,7 @@ class Bank:
 
     @property
     def weighting(self) -> Weighting:
-        """That of the first scenario. Only combined banks can have several."""
+        """The weighting of the first scenario. Only combined banks can have several."""
         return self.fits[self.scenarios[0]].weighting
 
     @cached_property
@@ -139,7 +154,7 @@ class Bank:
         return under_weights(fitted, self.weights[self.columns[scenario]]) if is_reweighted else fitted
 
     def reference_scores(self, scenario: str) -> dict[str, float]:
-        """The true score of each reference model that answered the scenario."""
+        """Return the true score of each reference model that answered the scenario."""
         if scenario not in self.staged:
             return {}
         rows, scores = self.parameters[f"{scenario}/models"], self.staged[scenario].population.scores
@@ -149,17 +164,26 @@ class Bank:
     def private(self) -> bool:
         return bool(self.about.get("private"))
 
+    @property
+    def sampled_scenarios(self) -> list[str]:
+        """The scenarios whose protocol draws its outputs at random."""
+        return [name for name, protocol in self.protocols.items() if getattr(protocol.scoring, "temperature", 0)]
+
+    def is_calibrated(self, scenario: str) -> bool:
+        """Return whether reference models answered the scenario, under the protocol that it has now."""
+        return scenario in self.staged and scenario not in self.other_protocol
+
     def picks_items(self, scenario: str) -> bool:
-        """Whether, under its own protocol, the scenario's items are chosen with the reference models' help."""
+        """Return whether reference models help to choose the scenario's items, under its own protocol."""
         fit = self.fits[scenario]
         return scenario in self.staged and (fit.beats_random or not fit.picks_by_answers)
 
     def asks_random_items(self, scenario: str) -> bool:
-        """Whether the scenario is measured without relying on reference models."""
+        """Return whether the scenario is measured without relying on reference models."""
         return scenario in self.other_protocol or not self.picks_items(scenario)
 
     def anchor_set(self, scenario: str) -> AnchorSet:
-        """The scenario's items for one round."""
+        """Return the scenario's items for asking in one round."""
         if self.asks_random_items(scenario):
             return self.stored_anchors(scenario, "random")
         if not self.has_earlier_anchors(scenario):
@@ -179,19 +203,19 @@ class Bank:
         return self.stored_anchors(scenario, "fixed" if self.picks_items(scenario) else "random").positions
 
     def has_earlier_anchors(self, scenario: str) -> bool:
-        """Whether an earlier estimator picked the stored `fixed` set and made the checks. Its picks hide changes."""
+        """Return whether release 0.1 picked the stored `fixed` set, whose picks hide changes."""
         if not (self.picks_items(scenario) and self.fits[scenario].picks_by_answers):
             return False
         opening, stored = self.opening(scenario), self.stored_anchors(scenario, "fixed").positions
         return not np.isin(opening, stored).all()
 
     def fixed_anchors(self) -> tuple[str, ...]:
-        """The best items to ask in one round, as another harness must."""
+        """Return the ids of the best items to ask in one round, as another harness must."""
         chosen = np.concatenate([part[self.anchor_set(scenario).positions] for scenario, part in self.columns.items()])
-        return tuple(self.items[column].item_id for column in np.sort(chosen))
+        return tuple(self.ids_of(np.sort(chosen)))
 
     def under(self, protocols: Mapping[str, Protocol]) -> Bank:
-        """The same bank, run under other protocols for some scenarios."""
+        """Return the same bank with other protocols for some scenarios."""
         changed = {
             scenario
             for scenario, protocol in protocols.items()
@@ -201,32 +225,36 @@ class Bank:
         return replace(self, protocols={**self.protocols, **protocols}, other_protocol=other)
 
     @property
-    def settings(self) -> dict[str, Any]:
-        """All that is neither items, protocols nor arrays, as JSON."""
-        return {
-            "seed": self.seed,
-            "about": dict(self.about),
-            "other_protocol": self.other_protocol,
-            "fits": {scenario: fit.model_dump(mode="json") for scenario, fit in self.fits.items()},
-            "references": [reference.model_dump(exclude_none=True) for reference in self.references],
-        }
+    def settings(self) -> BankSettings:
+        return BankSettings(**{name: getattr(self, name) for name in BankSettings.model_fields})
 
     @cached_property
     def digest(self) -> str:
         """A hash of the content, whichever library versions wrote the files."""
         protocols = {scenario: protocol.digest for scenario, protocol in self.protocols.items()}
         items = [(item.item_id, item.scenario, item.subscenario, dict(item.fields)) for item in self.items]
-        content = hashlib.sha256(json.dumps([self.settings, protocols, items], sort_keys=True).encode())
+        settings = self.settings.model_dump(mode="json", exclude_none=True) | {"about": self.about}
+        content = hashlib.sha256(json.dumps([settings, protocols, items], sort_keys=True).encode())
         for arrays in (self.parameters, self.anchor_sets):
             for name, array in sorted(arrays.items()):
                 content.update(f"{name} {array.dtype} {array.shape}".encode() + array.tobytes())
         return content.hexdigest()[:12]
 
     def save(self, folder: str | Path) -> None:
-        """Write the bank as `folder`, which may be new, empty or another bank."""
-        from tinyops.bank.storage import write_bank
-
-        write_bank(self, Path(folder))
+        """Write the bank as `folder`, which may be new, empty or another bank. `tinyops.load_bank` reads it."""
+        manifest = Manifest(digest=self.digest, settings=self.settings, protocols=self.protocols, seeds=self.seeds)
+        write_files(BankFiles(manifest, self.items, self.parameters, self.anchor_sets), Path(folder))
 
     def __repr__(self) -> str:
         return f"Bank({', '.join(self.scenarios)}: {len(self.items)} items, {self.anchors} {self.method} anchors)"
+
+
+def read_bank(folder: str | Path) -> Bank:
+    """Read the bank in `folder`, and check it against its content hash."""
+    files = read_files(Path(folder))
+    manifest = files.manifest
+    rest: dict[str, Any] = vars(manifest.settings) | {"parameters": files.parameters, "anchor_sets": files.anchor_sets}
+    bank = Bank(tuple(files.items), manifest.protocols, seeds=manifest.seeds, **rest)
+    if bank.digest != manifest.digest:
+        raise BankError(f"The bank in {folder} does not match its content hash, so it was changed. {REMEDY}")
+    return bank

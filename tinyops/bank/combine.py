@@ -1,19 +1,19 @@
-"""Several banks measured as one."""
+"""Several banks can be measured as one."""
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from scipy.linalg import block_diag
 
+from tinyops.bank.about import About
 from tinyops.bank.bank import Bank
 from tinyops.errors import BankError
 from tinyops.stats.gp_irt import Irt
 
 
 def combine_banks(banks: Sequence[Bank]) -> Bank:
-    """Each scenario is estimated just as in its own bank."""
+    """Return one bank in which each scenario is estimated just as in its own."""
     items = tuple(item for bank in banks for item in bank.items)
     names = {"scenario": [name for bank in banks for name in bank.scenarios], "item": [item.item_id for item in items]}
     for kind, listed in names.items():
@@ -33,11 +33,11 @@ def combine_banks(banks: Sequence[Bank]) -> Bank:
         for name in ("difficulty", "typical_ability", "thresholds"):
             parameters[name] = np.concatenate([getattr(irt, name) for irt in irts])
 
-    about: dict[str, Any] = {"combines": [{"digest": bank.digest, **bank.about} for bank in banks]}
+    about = About(combines=[{"digest": bank.digest, **bank.about} for bank in banks])
     if any(bank.private for bank in banks):
         about["private"] = True
     for key in ("retired", "metric", "reweighted"):
-        if joined := [entry for bank in banks for entry in bank.about.get(key) or ()]:
+        if joined := [entry for bank in banks for entry in bank.about.get(key) or ()]:  # type: ignore[attr-defined]
             about[key] = joined
     return Bank(
         items,

@@ -1,4 +1,4 @@
-"""What a bank records about each scenario's fit, and about its reference models."""
+"""A bank records how each scenario was fitted and validated, and which reference models it had."""
 
 import math
 from typing import Literal
@@ -15,6 +15,8 @@ EARLIER_CHECKS = "The cross-validated errors are those of release 0.1's estimato
 
 
 class ReferenceModel(Frozen):
+    """One of the models whose answers a bank was fitted to."""
+
     model: str
     family: str
     """Models of one family are too alike to test one another."""
@@ -35,6 +37,8 @@ class ValidationResult(Frozen):
 
 
 class Fit(Frozen):
+    """The options of one scenario's fit, and what cross-validation found."""
+
     method: Method
     anchors: PositiveInt
     weighting: Weighting

@@ -1,10 +1,11 @@
-"""A bank on a later edition of its benchmark, in which a few items are revised, added or removed."""
+"""A bank carries over to a later edition of its benchmark, in which a few items are revised, added or removed."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from tinyops.bank.about import About
 from tinyops.bank.bank import Bank, columns_by_scenario
 from tinyops.records import Item
 
@@ -40,7 +41,7 @@ def revised(bank: Bank, items: Sequence[Item], unknown: Collection[str]) -> Bank
                 weights = anchor_sets[f"{prefix}/weights"][anchors >= 0]
                 anchor_sets[f"{prefix}/positions"] = anchors[anchors >= 0]
                 anchor_sets[f"{prefix}/weights"] = weights / (weights.sum() or 1)
-    about = {**bank.about, "unknown": sorted(unknown)}
+    about: About = {**bank.about, "unknown": sorted(unknown)}
     return replace(bank, items=tuple(items), parameters=parameters, anchor_sets=anchor_sets, about=about)
 
 

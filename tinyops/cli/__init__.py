@@ -61,6 +61,7 @@ for name, place in _COMMANDS.items():
 
 
 def main() -> None:
+    """Run the command line."""
     # Imports and large files make millions of lasting objects, which the collector would walk again and again.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)

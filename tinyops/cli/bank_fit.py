@@ -1,3 +1,5 @@
+"""This module holds `tinyops bank fit`."""
+
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -5,7 +7,8 @@ from typer import Argument, Option
 
 from tinyops.cli import options
 from tinyops.cli.bank_reports import verdicts
-from tinyops.cli.command import Output, command
+from tinyops.cli.command import command
+from tinyops.cli.output import Output
 from tinyops.records import Method
 
 if TYPE_CHECKING:

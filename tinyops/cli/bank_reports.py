@@ -1,9 +1,12 @@
+"""This module holds `tinyops bank show` and `items`."""
+
 import textwrap
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from tinyops.cli.command import Output, command
+from tinyops.cli.command import command
+from tinyops.cli.output import Output
 from tinyops.cli.tables import points, table
 
 if TYPE_CHECKING:
@@ -67,7 +70,7 @@ def show(services: Services, bank: Ref) -> Output:
     notes = [f"{key}: {textwrap.shorten(str(value), 600)}" for key, value in loaded.about.items()]
     if dates := sorted(reference.date[:10] for reference in loaded.references if reference.date):
         notes.insert(0, f"The reference models date from {dates[0]} to {dates[-1]}.")
-    data = {"ref": ref, "digest": loaded.digest, "about": dict(loaded.about), "scenarios": scenarios}
+    data = {"ref": str(ref), "digest": loaded.digest, "about": dict(loaded.about), "scenarios": scenarios}
     return Output(data, [*shown, *verdicts(loaded), *notes])
 
 

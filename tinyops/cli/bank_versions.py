@@ -1,10 +1,13 @@
+"""This module holds `tinyops bank list`, `diff`, `promote` and `rescore`."""
+
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from tinyops.cli import options
-from tinyops.cli.command import Output, command
+from tinyops.cli.command import command
+from tinyops.cli.output import Output
 from tinyops.cli.tables import result_notes, steps_table, table
 
 if TYPE_CHECKING:
@@ -18,10 +21,9 @@ def list_versions(
     services: Services, name: Annotated[str | None, Argument(help="One bank. Default: all.")] = None
 ) -> Output:
     """List the built-in banks, and the versions in MLflow."""
-    from tinyops.tracking.banks import BankRegistry
-    from tinyops.workflows.banks.resolve import BUILT_IN
+    from tinyops.bank.ref import BUILT_IN
 
-    versions, built_in = BankRegistry(services.store).describe(name), [] if name else list(BUILT_IN)
+    versions, built_in = services.banks.describe(name), [] if name else list(BUILT_IN)
     columns = "ref", "aliases", "created", "digest", "parent", "models", "method", "anchors", "error"
     rows = [[_brief(version.get(column)) for column in columns] for version in versions]
     shown = [
@@ -64,10 +66,10 @@ def rescore(
     chat: options.Chat = False,
 ) -> Output:
     """Estimate a run's history under another version, into separate metrics, with no model."""
-    from tinyops.workflows.banks import diff as versions
     from tinyops.workflows.banks.prepare import BankOptions
+    from tinyops.workflows.evaluate import rescore as workflow
 
-    series, found = versions.rescore(
+    series, found = workflow.rescore(
         services, run_id, BankOptions(bank, items, None, fewshot, shots, chat), from_series
     )
     shown = [steps_table(found), *result_notes(found), f"Logged as {series}/<scenario>/gp_irt."]

@@ -1,24 +1,21 @@
-"""What every command does around its work: settings, `--json`, one-line errors, and running as a Ray job."""
+"""Every command gets settings, `--json` and one-line errors from here, and can run as a Ray job."""
 
 import functools
 import inspect
-import json
 import logging
 import os
 import signal
 from annotationlib import Format
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping
 from typing import Annotated, Any
 
 import typer
 
-from tinyops.cli.options import COMMON
+from tinyops.cli.options import BANK, COMMON
+from tinyops.cli.output import Output, print_output
 from tinyops.errors import TinyopsError
 from tinyops.privacy import set_defaults
 
-RESULT_MARK = "result| "
-"""A job has one log, in which this tells its result from its progress."""
 _LIBRARY_MANNERS = {
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",  # its default waits four minutes for a server that is down
     "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "1",
@@ -27,17 +24,15 @@ _LIBRARY_MANNERS = {
 }
 
 
-@dataclass(frozen=True)
-class Output:
-    data: Any
-    """Printed with `--json`."""
-    shown: Sequence[Any]
-    """Printed otherwise: tables, and strings as plain text."""
-    status: int = 0
+def command(
+    *flags: Mapping[str, Any], bank: Collection[str] = ()
+) -> Callable[[Callable[..., Output]], Callable[..., None]]:
+    """Make a command of a function that takes `services` first.
 
-
-def command(*flags: Mapping[str, Any]) -> Callable[[Callable[..., Output]], Callable[..., None]]:
-    """Make a command of a function that takes `services` first. `flags` are the settings that it offers."""
+    Args:
+        flags: The settings that the command offers as options.
+        bank: The options of `options.BANK` that it offers. The function gets them as `choice`, after `services`.
+    """
     setting_flags = functools.reduce(lambda some, more: {**some, **more}, flags, COMMON)
 
     def decorate(work: Callable[..., Output]) -> Callable[..., None]:
@@ -53,18 +48,20 @@ def command(*flags: Mapping[str, Any]) -> Callable[[Callable[..., Output]], Call
                     from tinyops.cli.job import run_as_job
 
                     raise typer.Exit(run_as_job(context, arguments | {"as_json": as_json}, settings))
+                choice = [_bank_options({name: arguments.pop(name) for name in bank})] if bank else []
                 with Services(settings) as services:
-                    output = work(services, **arguments)
+                    output = work(services, *choice, **arguments)
             except TinyopsError as error:
                 log.error("%s", error)
                 raise typer.Exit(1) from None
-            _print(output, as_json)
+            print_output(output, as_json)
             raise typer.Exit(output.status)
 
         keyword = functools.partial(inspect.Parameter, kind=inspect.Parameter.KEYWORD_ONLY)
         json_flag = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
         parameters = [
-            *list(inspect.signature(work, annotation_format=Format.FORWARDREF).parameters.values())[1:],
+            *list(inspect.signature(work, annotation_format=Format.FORWARDREF).parameters.values())[2 if bank else 1 :],
+            *(keyword(name, annotation=BANK[name], default=None) for name in bank),
             *(keyword(name, annotation=kind, default=None) for name, kind in setting_flags.items()),
             keyword("as_json", annotation=json_flag, default=False),
             keyword("context", annotation=typer.Context),
@@ -77,7 +74,15 @@ def command(*flags: Mapping[str, Any]) -> Callable[[Callable[..., Output]], Call
     return decorate
 
 
+def _bank_options(given: Mapping[str, Any]) -> Any:
+    from tinyops.workflows.banks.prepare import BankOptions
+
+    return BankOptions(**{name: value for name, value in given.items() if value is not None})
+
+
 class _Lines(logging.Handler):
+    """A log handler that prints each message as one plain line."""
+
     def emit(self, record: logging.LogRecord) -> None:
         from tinyops.progress import console, printable
 
@@ -88,30 +93,10 @@ class _Lines(logging.Handler):
 
 
 def _behave_as_a_program() -> None:
-    """What a library must not do to its caller's process."""
+    """Take over logging and signals, which a library must not do to its caller's process."""
     set_defaults(_LIBRARY_MANNERS)
     logger = logging.getLogger("tinyops")
     logger.handlers, logger.propagate = [_Lines()], False
     logger.setLevel(os.getenv("TINYOPS_LOG_LEVEL", "INFO"))
     logging.getLogger("urllib3").setLevel(logging.ERROR)  # its notes on retries hold whole addresses
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-
-
-def _print(output: Output, as_json: bool) -> None:
-    from rich.console import Console
-
-    from tinyops.progress import printable
-    from tinyops.settings import SUBMITTER_VARIABLE
-
-    console = Console(markup=False, highlight=False, emoji=False)
-    if not console.is_terminal:
-        console.width = 200
-    with console.capture() as captured:
-        for part in [json.dumps(output.data, indent=1)] if as_json else output.shown:
-            if isinstance(part, str):
-                console.print(printable(part), soft_wrap=True)
-            else:
-                console.print(part)
-    mark = RESULT_MARK if os.getenv(SUBMITTER_VARIABLE) else ""
-    for line in captured.get().splitlines():
-        print(mark + line.rstrip())

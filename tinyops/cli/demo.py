@@ -1,3 +1,5 @@
+"""This module holds `tinyops demo`."""
+
 import json
 import os
 import shlex
@@ -8,8 +10,9 @@ from urllib.parse import quote, urlencode
 
 from typer import Option
 
-from tinyops.cli.command import Output, command
+from tinyops.cli.command import command
 from tinyops.cli.gate import gate_parts
+from tinyops.cli.output import Output
 from tinyops.cli.prompts import comparison_parts
 from tinyops.cli.tables import result_notes, steps_table
 
@@ -58,7 +61,7 @@ def demo(
 
 
 def _chart_address(experiment_id: str, run_id: str) -> str:
-    """Of one chart in `mlflow ui`, with the loss and the mean score."""
+    """Return the address in `mlflow ui` of a chart with the loss and the mean score."""
     metrics = ["loss", *(f"tinyops/mean/{name}" for name in ("gp_irt", "low", "high"))]
     chart = {"runs": [run_id], "metric": "loss", "experiments": [experiment_id], "plot_metric_keys": metrics}
     query = {name: json.dumps(value, separators=(",", ":")) for name, value in chart.items()}

@@ -1,10 +1,13 @@
+"""This module holds `tinyops doctor`."""
+
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument
 
 from tinyops.cli import options
-from tinyops.cli.command import Output, command
+from tinyops.cli.command import command
+from tinyops.cli.output import Output
 from tinyops.cli.tables import table
 
 if TYPE_CHECKING:

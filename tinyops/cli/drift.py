@@ -1,10 +1,13 @@
+"""This module holds `tinyops drift`."""
+
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from tinyops.cli import options
-from tinyops.cli.command import Output, command
+from tinyops.cli.command import command
+from tinyops.cli.output import Output
 from tinyops.cli.tables import points, table
 
 if TYPE_CHECKING:
@@ -38,4 +41,6 @@ def drift(
         notes.append("No evaluation has audit items, so a bias or a leak cannot be seen. Evaluate with --audit 50.")
     alert = any(run["alert"] for run in runs)
     headers = "Run", "Scenario", "Evaluations", "With audit items", "Mean error", "Tolerance", "Alerts"
-    return Output({"bank": ref, "alert": alert, "runs": runs}, [table(headers, rows), *notes], ALERT_STATUS * alert)
+    return Output(
+        {"bank": str(ref), "alert": alert, "runs": runs}, [table(headers, rows), *notes], ALERT_STATUS * alert
+    )

@@ -1,40 +1,39 @@
+"""This module holds `tinyops eval`."""
+
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from tinyops.cli import options
-from tinyops.cli.command import Output, command
+from tinyops.cli.command import command
+from tinyops.cli.output import Output
 from tinyops.cli.tables import evaluation_table, result_notes
 
 if TYPE_CHECKING:
+    from tinyops.workflows.banks.prepare import BankOptions
     from tinyops.workflows.services import Services
 
 
-@command(options.MODEL, options.AUDIT, options.SERIES, options.WEIGHTING)
+@command(options.MODEL, options.AUDIT, options.SERIES, options.WEIGHTING, bank=options.BANK)
 def evaluate(
     services: Services,
+    choice: BankOptions,
     checkpoints: Annotated[list[str], Argument(help="Folders, hub names, URLs, or runs:/ and models:/ URIs.")],
-    bank: options.OptionalBank = None,
     run_id: options.RunId = None,
     step: Annotated[int | None, Option(help="Default: from trainer_state.json or the folder's name.")] = None,
     full: Annotated[bool, Option("--full", help="Also ask every item, and log the true scores.")] = False,
     samples: Annotated[int, Option(min=1, help="Trials per item, under a protocol that samples.")] = 1,
     width: Annotated[float | None, Option(help="Stop sampling, or an adaptive bank, at this interval width.")] = None,
-    items: options.Items = None,
-    protocol: options.Protocol = None,
-    fewshot: options.Fewshot = None,
-    shots: options.Shots = None,
-    chat: options.Chat = False,
     anchors: Annotated[int | None, Option(min=1, help="Items to ask per scenario with no bank. Default: 100.")] = None,
 ) -> Output:
     """Score checkpoints, and log the scores to MLflow."""
     from tinyops.errors import TinyopsError
     from tinyops.progress import log
-    from tinyops.workflows.banks.prepare import BankOptions
     from tinyops.workflows.evaluate.checkpoints import evaluate_all
     from tinyops.workflows.evaluate.score import Effort
 
-    choice, done = BankOptions(bank, items, protocol, fewshot, shots, chat, anchors), []
+    choice, done = replace(choice, anchors=anchors), []
     for outcome in evaluate_all(services, checkpoints, choice, run_id, step, Effort(full, samples, width)):
         if isinstance(outcome, TinyopsError):
             log.error("%s", outcome)

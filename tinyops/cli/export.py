@@ -1,3 +1,5 @@
+"""This module holds `tinyops bank export`."""
+
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -5,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from tinyops.cli import options
-from tinyops.cli.command import Output, command
+from tinyops.cli.command import command
+from tinyops.cli.output import Output
 
 if TYPE_CHECKING:
     from tinyops.workflows.services import Services
@@ -28,6 +31,6 @@ def export(
     prepared = BankOptions(bank, items, fewshot=fewshot).open(services)
     written = export_anchors(prepared, out)
     weighting = f" --weighting {prepared.weighting}" if prepared.weighting else ""
-    last = f"tinyops estimate answers --bank {quote(prepared.ref)}{weighting}"
+    last = f"tinyops estimate answers --bank {quote(str(prepared.ref))}{weighting}"
     steps = [f"  {step}" for step in (*written.commands, last)]
     return Output(asdict(written), [f"Wrote {sum(written.tasks.values())} items to {out}. Now run:", *steps])

@@ -1,39 +1,36 @@
+"""This module holds `tinyops gate`."""
+
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from tinyops.cli import options
-from tinyops.cli.command import Output, command
+from tinyops.cli.command import command
+from tinyops.cli.output import Output
 from tinyops.cli.tables import table
 
 if TYPE_CHECKING:
+    from tinyops.workflows.banks.prepare import BankOptions
     from tinyops.workflows.gate import GateResult
     from tinyops.workflows.services import Services
 
 STATUSES = {"pass": 0, "fail": 3, "inconclusive": 4}
 
 
-@command(options.MODEL, options.WEIGHTING)
+@command(options.MODEL, options.WEIGHTING, bank=options.BANK)
 def gate(
     services: Services,
+    choice: BankOptions,
     model: Annotated[str, Argument(help="The candidate, as models:/NAME/VERSION.")],
-    bank: options.OptionalBank = None,
     policy: Annotated[Path | None, Option(help="A YAML file. Default: the mean may drop by under 1 point.")] = None,
     alias: Annotated[str, Option(help="The alias that the champion holds.")] = "champion",
     promote: Annotated[bool, Option("--promote", help="Move the alias to the candidate if it passes.")] = False,
     markdown: Annotated[bool, Option("--markdown", help="Print a summary for a pull request.")] = False,
-    items: options.Items = None,
-    protocol: options.Protocol = None,
-    fewshot: options.Fewshot = None,
-    shots: options.Shots = None,
-    chat: options.Chat = False,
 ) -> Output:
     """Test a registered model against the champion. Exits with 0 for pass, 3 for fail and 4 for inconclusive."""
     from tinyops.workflows import gate as workflow
-    from tinyops.workflows.banks.prepare import BankOptions
 
-    choice = BankOptions(bank, items, protocol, fewshot, shots, chat)
     gate_result = workflow.gate(services, model, choice, policy, alias=alias, promote=promote)
     promoted = promote and gate_result.verdict.outcome == "pass"
     shown = [gate_result.summary] if markdown else gate_parts(gate_result)
@@ -43,6 +40,7 @@ def gate(
 
 
 def gate_parts(gate_result: GateResult) -> list[Any]:
+    """Return the table and sentences that show a gate's result."""
     from tinyops.reports.gate_summary import HEADERS, check_row
 
     verdict = gate_result.verdict

@@ -1,4 +1,4 @@
-"""Sending the command that was typed to a cluster."""
+"""The command that was typed can be sent to a cluster as a Ray job."""
 
 import shutil
 import socket
@@ -9,7 +9,8 @@ from typing import Any
 
 import typer
 
-from tinyops.cli.command import RESULT_MARK
+from tinyops.bank.ref import MANIFEST, BankRef
+from tinyops.cli.output import RESULT_MARK
 from tinyops.cluster.jobs import Job
 from tinyops.privacy import without_logins
 from tinyops.progress import log
@@ -20,6 +21,7 @@ _ON_SHARED_STORAGE = {"checkpoint", "checkpoints", "folder"}
 
 
 def run_as_job(context: typer.Context, arguments: Mapping[str, Any], settings: Settings) -> int:
+    """Submit the command with its small files, show its log, and return its exit status."""
     # Everybody who can see the cluster's jobs can read these, so logins come from the cluster's own environment.
     variables = {name: without_logins(value) for name, value in settings.as_variables().items()}
     if settings.tracking_uri:
@@ -66,11 +68,11 @@ def _words(context: typer.Context, arguments: Mapping[str, Any], files: Path) ->
 
 def _for_the_cluster(name: str, value: str, files: Path) -> str:
     path = Path(value).expanduser()
-    if name == "bank" and "+" in value and not path.exists():
-        return "+".join(_for_the_cluster(name, part, files) for part in value.split("+"))
+    if name == "bank" and (parts := BankRef.parse(value).parts):
+        return "+".join(_for_the_cluster(name, str(part), files) for part in parts)
     if name in _ON_SHARED_STORAGE and (path.exists() or (name == "folder" and "://" not in value)):
         return str(path.absolute())
-    if name not in _UPLOADED or not path.exists() or (name == "bank" and not (path / "bank.json").is_file()):
+    if name not in _UPLOADED or not path.exists() or (name == "bank" and not (path / MANIFEST).is_file()):
         return value
     copy = files / str(len(list(files.iterdir()))) / path.resolve().name
     copy.parent.mkdir()

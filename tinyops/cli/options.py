@@ -1,4 +1,4 @@
-"""Options that several commands share."""
+"""Several commands share these options."""
 
 from pathlib import Path
 from typing import Annotated
@@ -14,6 +14,8 @@ Protocol = Annotated[str | None, Option(help="A built-in protocol's name, or a Y
 Fewshot = Annotated[Path | None, Option(help="A file of solved examples to draw shots from.")]
 Shots = Annotated[int | None, Option(min=0, help="The number of shots, in place of the protocol's.")]
 Chat = Annotated[bool, Option("--chat", help="Ask through the checkpoint's chat template.")]
+BANK = {"bank": OptionalBank, "items": Items, "protocol": Protocol, "fewshot": Fewshot, "shots": Shots, "chat": Chat}
+"""The options that say which items are asked, and how. Each is a field of `BankOptions`."""
 
 # Settings that a command can offer as flags. Each is also a key of the --config file, and TINYOPS_<NAME>.
 COMMON = {

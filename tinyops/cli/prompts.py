@@ -1,39 +1,39 @@
+"""This module holds `tinyops prompts`."""
+
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
 from tinyops.cli import options
-from tinyops.cli.command import Output, command
+from tinyops.cli.command import command
+from tinyops.cli.output import Output
 from tinyops.cli.tables import points, table
 
 if TYPE_CHECKING:
     from tinyops.protocols.prompts import Prompt
+    from tinyops.workflows.banks.prepare import BankOptions
     from tinyops.workflows.compare_prompts import PromptRanking
     from tinyops.workflows.services import Services
 
 
-@command(options.MODEL, options.WEIGHTING)
+@command(options.MODEL, options.WEIGHTING, bank=("bank", "items", "protocol", "fewshot"))
 def prompts(
     services: Services,
+    choice: BankOptions,
     templates: Annotated[Path, Option(help="A YAML list of templates, each a name and changes to the protocol.")],
     checkpoints: Annotated[list[str] | None, Argument(help="As for `tinyops eval`.")] = None,
-    bank: options.OptionalBank = None,
     scenario: Annotated[list[str] | None, Option(help="Compare on this one; may be repeated. Default: all.")] = None,
     per_template: Annotated[int, Option(help="The budget: answers per template and scenario, on average.")] = 100,
     even: Annotated[bool, Option("--even", help="Give every template the same share of the budget.")] = False,
     preview: Annotated[bool, Option("--preview", help="Print the prompts, and run no model.")] = False,
-    items: options.Items = None,
-    protocol: options.Protocol = None,
-    fewshot: options.Fewshot = None,
 ) -> Output:
     """Rank prompt templates on checkpoints, and log the comparison to MLflow."""
-    from tinyops.workflows.banks.prepare import BankOptions
     from tinyops.workflows.compare_prompts import PromptComparison
 
     if not checkpoints and not preview:
         raise BadParameter("Give a checkpoint, or --preview.")
-    comparison = PromptComparison(services, BankOptions(bank, items, protocol, fewshot), templates, scenario or ())
+    comparison = PromptComparison(services, choice, templates, scenario or ())
     if preview or not checkpoints:
         shown = [_previewed(name, prompt) for name, own in comparison.preview().items() for prompt in own]
         return Output(shown, [_preview_text(**one) for one in shown])
@@ -42,6 +42,7 @@ def prompts(
 
 
 def comparison_parts(comparison: PromptRanking) -> list[Any]:
+    """Return the table and sentences that show a ranking of templates."""
     from tinyops.results import FLAGS, weighting_notes
 
     rows = [

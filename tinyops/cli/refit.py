@@ -1,9 +1,12 @@
+"""This module holds `tinyops bank refit`."""
+
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from tinyops.cli import options
-from tinyops.cli.command import Output, command
+from tinyops.cli.command import command
+from tinyops.cli.output import Output
 
 if TYPE_CHECKING:
     from tinyops.workflows.services import Services
@@ -41,4 +44,4 @@ def refit(
     version = outcome.version
     data = {"promoted": outcome.promoted, "version": version and version.number, "message": outcome.message}
     data["ref"] = version and version.ref
-    return Output(data | (version.bank.about["refit"] if version else {}), [outcome.message])
+    return Output(data | (dict(version.bank.about["refit"]) if version else {}), [outcome.message])

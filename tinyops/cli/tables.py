@@ -1,4 +1,4 @@
-"""Tables for the terminal."""
+"""Results are shown in the terminal as tables."""
 
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -7,11 +7,11 @@ if TYPE_CHECKING:
     from rich.table import Table
 
     from tinyops.results import Estimate, Result
-    from tinyops.workflows.evaluate.publish import Evaluation
+    from tinyops.workflows.evaluate.summarise import Evaluation
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[Any]], title: str | None = None) -> Table:
-    """Every cell is plain text. A column without any is left out."""
+    """Return a table whose cells are all plain text. A column without any text is left out."""
     from rich import box
     from rich.table import Table
     from rich.text import Text
@@ -29,10 +29,12 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[Any]], title: str | No
 
 
 def points(share: float | None) -> str | None:
+    """Write a share in [0, 1] as points out of 100."""
     return None if share is None else f"{100 * share:.1f}"
 
 
 def with_interval(found: Estimate) -> str:
+    """Write an estimate and its interval in points."""
     return f"{points(found.score)} ({points(found.low)} to {points(found.high)})"
 
 
@@ -46,7 +48,7 @@ def result_notes(results: Sequence[Result]) -> list[str]:
 
 
 def evaluation_table(evaluation: Evaluation) -> Table:
-    from tinyops.workflows.evaluate.publish import with_mean
+    """Return a table with a row for each scenario of one evaluation."""
 
     def row(name: str, found: Estimate) -> list[Any]:
         measured, samples = evaluation.diagnostics.get(name, {}), evaluation.samples.get(name)
@@ -54,7 +56,7 @@ def evaluation_table(evaluation: Evaluation) -> Table:
         return [
             name,
             with_interval(found),
-            evaluation.full and points(with_mean(evaluation.full)[name].score),
+            evaluation.full and points(evaluation.full.with_mean[name].score),
             found.asked,
             samples and f"{points(samples.bayes.mean)} ± {points(samples.bayes.std)}",
             None if log_probability is None else f"{log_probability:.3f}",
@@ -75,19 +77,18 @@ def evaluation_table(evaluation: Evaluation) -> Table:
         "Tokens",
         "Flags",
     )
-    return table(headers, [row(*pair) for pair in with_mean(evaluation).items()])
+    return table(headers, [row(*pair) for pair in evaluation.with_mean.items()])
 
 
 def steps_table(evaluations: Sequence[Evaluation]) -> Table:
-    """A row for each checkpoint of one run."""
-    from tinyops.workflows.evaluate.publish import with_mean
+    """Return a table with a row for each checkpoint of one run."""
 
     def cell(evaluation: Evaluation, name: str) -> str:
-        truth = f", true {points(with_mean(evaluation.full)[name].score)}" if evaluation.full else ""
-        return with_interval(with_mean(evaluation)[name]) + truth
+        truth = f", true {points(evaluation.full.with_mean[name].score)}" if evaluation.full else ""
+        return with_interval(evaluation.with_mean[name]) + truth
 
     rows = [
-        [one.step, *(cell(one, name) for name in with_mean(one)), ", ".join(one.mean.flags)]
+        [one.step, *(cell(one, name) for name in one.with_mean), ", ".join(one.mean.flags)]
         for one in sorted(evaluations, key=lambda one: one.step)
     ]
-    return table(["Step", *with_mean(evaluations[0]), "Flags"], rows)
+    return table(["Step", *evaluations[0].with_mean, "Flags"], rows)

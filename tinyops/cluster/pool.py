@@ -1,4 +1,4 @@
-"""Warm workers, lent one at a time."""
+"""A pool keeps workers warm, and lends each to one caller at a time."""
 
 import threading
 from collections.abc import Iterator
@@ -13,11 +13,11 @@ from tinyops.cluster.worker import Worker
 from tinyops.settings import Settings
 
 IDLE_SECONDS = 300
-"""After which a worker gives back devices that others may be waiting for, unless `idle_seconds` is set."""
+"""The time after which a worker gives back devices that others may be waiting for, unless `idle_seconds` is set."""
 
 
 class Pool:
-    """Callers keep within `capacity`: a worker beyond it would wait for room."""
+    """The workers of one process. Callers keep within `capacity`, since a worker beyond it would wait for room."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings, self._folder = settings, Path.cwd()
@@ -38,6 +38,7 @@ class Pool:
 
     @contextmanager
     def worker(self) -> Iterator[Worker]:
+        """Lend a worker, which is a warm one if any is idle."""
         with self._lock:
             if self._idle:  # the one used last, so that the others can expire
                 worker, _ = self._idle.popitem()
@@ -79,6 +80,7 @@ class Pool:
                     worker.close()
 
     def close(self) -> None:
+        """End every worker."""
         with self._lock:
             for worker in (*self._idle, *self._busy):
                 worker.close()

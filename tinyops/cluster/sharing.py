@@ -1,4 +1,4 @@
-"""Sharing a pool between scoring and one long task, which gives way to it."""
+"""Scoring shares a pool with one long task, a refit, which gives way to it."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -6,12 +6,14 @@ from contextlib import contextmanager
 
 
 class WorkerSharing:
+    """The count of who wants the pool's workers."""
+
     def __init__(self, capacity: Callable[[], int]) -> None:
         self._capacity = capacity
         self._changed = threading.Condition()
         self._lent = False
         self.scorers = 0
-        """Those that wait included."""
+        """How many checkpoints are being scored, or wait for a worker."""
 
     @property
     def wanted(self) -> bool:
@@ -20,6 +22,7 @@ class WorkerSharing:
 
     @contextmanager
     def scoring(self) -> Iterator[None]:
+        """Wait until the long task has given back a worker that scoring needs."""
         try:
             with self._changed:
                 self.scorers += 1
@@ -32,6 +35,7 @@ class WorkerSharing:
 
     @contextmanager
     def spare(self) -> Iterator[None]:
+        """Wait until scoring leaves a worker for the long task."""
         with self._changed:
             self._changed.wait_for(lambda: not self.wanted)
             self._lent = True

@@ -1,1 +1,1 @@
-"""The demo, and the items and training that it shares with the starter bank."""
+"""This package holds the demo, and the items and training that it shares with the starter bank."""

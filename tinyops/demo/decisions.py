@@ -1,4 +1,4 @@
-"""The demo's ending: a promotion gate and a small comparison of prompts, on the run that it has just trained."""
+"""The demo ends with a promotion gate and a small comparison of prompts, on the run that it has just trained."""
 
 from pathlib import Path
 
@@ -6,7 +6,7 @@ from tinyops.demo.run import BANK
 from tinyops.progress import log
 from tinyops.workflows.banks.prepare import BankOptions
 from tinyops.workflows.compare_prompts import PromptComparison, PromptRanking
-from tinyops.workflows.evaluate.publish import Evaluation
+from tinyops.workflows.evaluate.summarise import Evaluation
 from tinyops.workflows.gate import GateResult, gate
 from tinyops.workflows.services import Services
 
@@ -19,6 +19,7 @@ TEMPLATES = [
 
 
 def gate_last_against_first(services: Services, first: Evaluation, last: Evaluation) -> GateResult:
+    """Register the two checkpoints, and gate the last with the first as champion."""
     log.info("GateResult step %d against step %d.", last.step, first.step)
     client, name = services.store.client, f"demo-{first.run_id[:8]}"
     with services.store.calling("register the checkpoints"):
@@ -30,6 +31,7 @@ def gate_last_against_first(services: Services, first: Evaluation, last: Evaluat
 
 
 def compare_templates(services: Services, last: Evaluation) -> PromptRanking:
+    """Rank three prompt templates on the last checkpoint."""
     log.info("Comparing %d prompt templates on step %d.", len(TEMPLATES), last.step)
     return PromptComparison(services, BankOptions(BANK), TEMPLATES, ["reading"]).compare(
         [last.origin.checkpoint], 80, False

@@ -1,5 +1,6 @@
-"""The seeded generator of the starter bank's items, and of training examples that are none of them."""
+"""Seeded generators make the starter bank's items, and training examples that are none of them."""
 
+import calendar
 from collections.abc import Callable, Collection, Iterator
 from itertools import count, islice
 from pathlib import Path
@@ -34,21 +35,8 @@ _NAMES = [
 _THINGS = ["cup", "hat", "pen", "book", "ball", "key", "bag", "map", "box", "coin", "ring", "drum", "kite", "lamp"]
 _PLACES = ["park", "shop", "bank", "farm", "lake", "school", "beach", "office"]
 _OPPOSITES = (("taller", "shorter"), ("older", "younger"), ("faster", "slower"), ("richer", "poorer"))
-_DAYS = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"]
-_MONTHS = [
-    "January",
-    "February",
-    "March",
-    "April",
-    "May",
-    "June",
-    "July",
-    "August",
-    "September",
-    "October",
-    "November",
-    "December",
-]
+_DAYS = [day.name.title() for day in calendar.Day]
+_MONTHS = [month.name.title() for month in calendar.Month]
 
 
 def _choice(random: Random, question: str, right: object, wrong: Collection[object]) -> Fields:
@@ -128,12 +116,13 @@ PROTOCOLS = {
 
 
 def starter_items() -> list[Item]:
+    """Return the items of the starter bank."""
     streams = (_draw(scenario, Random(f"starter/{scenario}"), set(), remember=True) for scenario in _GENERATORS)
     return [item for stream in streams for item in islice(stream, ITEMS_PER_SCENARIO)]
 
 
 def training_items(scenarios: Collection[str], seed: int) -> Iterator[Item]:
-    """An endless stream that takes the scenarios in turn and never holds a question of the bank."""
+    """Yield items without end, of each scenario in turn, and never a question of the bank."""
     held_out = {item.fields["question"] for item in starter_items()}
     streams = [_draw(scenario, Random(f"training/{scenario}/{seed}"), held_out, False) for scenario in scenarios]
     for items in zip(*streams, strict=True):

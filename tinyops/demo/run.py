@@ -1,4 +1,4 @@
-"""The demo: fine-tune a small real model, and score its checkpoints as any training run's would be."""
+"""The demo fine-tunes a small real model, and scores its checkpoints as any training run's would be."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,8 +9,8 @@ from tinyops.errors import TinyopsError
 from tinyops.progress import log, task
 from tinyops.workflows.banks.prepare import BankOptions
 from tinyops.workflows.evaluate.checkpoints import evaluate_all
-from tinyops.workflows.evaluate.publish import Evaluation
 from tinyops.workflows.evaluate.score import Effort
+from tinyops.workflows.evaluate.summarise import Evaluation
 from tinyops.workflows.services import Services
 
 MODEL = "HuggingFaceTB/SmolLM2-135M"
@@ -20,6 +20,7 @@ LEARNING_RATE = 1e-4
 
 
 def train_and_score(services: Services, folder: Path, model: str, full: bool) -> list[Evaluation]:
+    """Fine-tune the model in a new run, and return the evaluations of its checkpoints."""
     log.info("Starting MLflow and Ray.")
     store = services.store
     with store.calling("create the run"):

@@ -1,4 +1,4 @@
-"""A short fine-tuning run on generated examples."""
+"""The demo's model is fine-tuned on generated examples."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -16,6 +16,8 @@ _IGNORED = -100
 
 
 class FineTuning:
+    """A model with its optimiser and its stream of examples."""
+
     def __init__(self, model: Path, examples: Iterator[Item], learning_rate: float, batch_size: int = 18) -> None:
         self._tokenizer = AutoTokenizer.from_pretrained(model)
         self._model = AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32)
@@ -44,6 +46,7 @@ class FineTuning:
         return loss.item()
 
     def save(self, folder: Path) -> None:
+        """Save the model and its tokenizer."""
         self._model.save_pretrained(folder)
         self._tokenizer.save_pretrained(folder)
 

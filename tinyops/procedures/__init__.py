@@ -1,1 +1,1 @@
-"""Statistical procedures, which reach a model only through `ask`."""
+"""Procedures are the statistics of a bank and a model, which they reach only through `ask`."""

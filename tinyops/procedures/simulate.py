@@ -1,4 +1,4 @@
-"""Responses drawn from a bank."""
+"""Responses can be drawn from a bank, for made-up models or for its reference models."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ from tinyops.stats.population import ability_of, at
 
 
 def simulate(bank: Bank, scores: Sequence[float], seed: int = 0) -> pd.DataFrame:
-    """Right-or-wrong responses of a made-up model for each expected score, which it has in every scenario."""
+    """Draw right-or-wrong responses of a made-up model for each expected score, which it has in every scenario."""
     if missing := bank.columns.keys() - bank.staged.keys():
         raise BankError(f"The bank has no reference models for {min(missing)!r}. Fit it to some to simulate from it.")
     chances = np.empty((len(scores), len(bank.items)), np.float32)
@@ -22,13 +22,13 @@ def simulate(bank: Bank, scores: Sequence[float], seed: int = 0) -> pd.DataFrame
 
 
 def simulate_references(bank: Bank, seed: int = 0) -> pd.DataFrame:
-    """Stand-ins for the reference models' responses, with their labels, expected scores and main patterns."""
+    """Draw stand-ins for the reference models' responses, with their labels, scores and main patterns."""
     labels = pd.DataFrame([one.model_dump(exclude={"family"}, exclude_none=True) for one in bank.references])
     return _drawn(bank, labels, expected_references(bank), seed)
 
 
 def expected_references(bank: Bank) -> np.ndarray:
-    """(models, items): the reference models' expected scores, NaN in a scenario that one did not answer."""
+    """Return the reference models' (models, items) expected scores, NaN in a scenario that one did not answer."""
     chances = np.full((len(bank.references), len(bank.items)), np.nan, np.float32)
     for scenario, model in bank.staged.items():
         expected = model.population.expected()

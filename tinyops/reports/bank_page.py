@@ -46,7 +46,7 @@ def _section(bank: Bank, scenario: str, rows: Sequence[Mapping[str, Any]]) -> di
 
 def _question(bank: Bank, item_id: str) -> str:
     """Return an item's question, or an empty string if the bank is private or lacks it."""
-    fields = {} if bank.private else bank.items[bank.column_of[item_id]].fields
+    fields = {} if bank.private else bank.item(item_id).fields
     return next((str(fields[name]) for name in QUESTION_FIELDS if fields.get(name)), "")
 
 

@@ -1,1 +1,1 @@
-"""Every call to MLflow."""
+"""Every call to MLflow is made in this package."""

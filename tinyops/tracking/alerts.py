@@ -1,9 +1,10 @@
-"""A run's drift alerts, each a tag of JSON that is rewritten as its episode goes on."""
+"""Each of a run's drift alerts is a tag of JSON, which is rewritten as its episode goes on."""
 
 import json
 import time
 from dataclasses import asdict, dataclass
 
+from tinyops.bank.ref import BankRef
 from tinyops.tracking.run_log import RunLog
 from tinyops.tracking.store import Store, all_pages
 
@@ -43,14 +44,14 @@ class Episode:
 
 
 def read_alerts(log: RunLog) -> list[Episode]:
-    """The series' episodes, open and closed, oldest first."""
+    """Return the series' episodes, open and closed, oldest first."""
     tags = log.store.run(log.run_id).data.tags
     episodes = [Episode(**json.loads(text)) for key, text in tags.items() if key.startswith(f"{log.series}.alert.")]
     return sorted(episodes, key=lambda episode: (episode.step, episode.key))
 
 
 def write_alert(log: RunLog, episode: Episode, step: int) -> None:
-    """Also keeps up the metric `<scenario>/drift_alert`, which is 1 or 0, and the tag `drift`, `open` or `closed`."""
+    """Store an episode, and update the metric `<scenario>/drift_alert` and the tag `drift` to match."""
     client, series = log.store.client, log.series
     episodes = {one.key: one for one in (*read_alerts(log), episode)}.values()
     raised = float(any(one.is_open and one.scenario == episode.scenario for one in episodes))
@@ -75,13 +76,13 @@ def last_checked(log: RunLog) -> int | None:
     return None if step is None else int(step)
 
 
-def logs_of_bank(store: Store, series: str, ref: str, digest: str) -> list[RunLog]:
-    """The runs of any experiment that were scored with the bank, alone or combined with others. Newest first."""
+def logs_of_bank(store: Store, series: str, ref: BankRef, digest: str) -> list[RunLog]:
+    """Return the runs that were scored with the bank, alone or combined with others, newest first."""
     with store.calling("search for the bank's runs"):
         experiments = [one.experiment_id for one in all_pages(store.client.search_experiments)]
     runs = store.search_runs(experiments, f"tags.`{series}.bank_digest` LIKE '%'")
     return [
         RunLog(store, run.info.run_id, series)
         for run in runs
-        if digest == run.data.tags[f"{series}.bank_digest"] or f"+{ref}+" in f"+{run.data.tags.get(f'{series}.bank')}+"
+        if digest == run.data.tags[f"{series}.bank_digest"] or ref.is_part_of(run.data.tags.get(f"{series}.bank", ""))
     ]

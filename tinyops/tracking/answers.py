@@ -1,4 +1,4 @@
-"""The answers behind a decision, kept in its run."""
+"""The answers behind a gate or a comparison are kept in its run."""
 
 import tempfile
 from collections.abc import Collection
@@ -10,6 +10,7 @@ from tinyops.tracking.store import Store
 
 
 def store_answers(store: Store, run_id: str, folder: str, answers: Collection[Answer], private: bool) -> None:
+    """Store the answers as an artifact in `folder`, without their text if the bank is private."""
     if answers:
         with tempfile.TemporaryDirectory() as scratch, store.calling("store the answers"):
             write_answers(Path(scratch), answers, private)

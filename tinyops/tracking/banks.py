@@ -1,4 +1,4 @@
-"""Banks as numbered versions in MLflow's registry."""
+"""Banks are kept as numbered versions in MLflow's model registry."""
 
 import re
 import tempfile
@@ -10,9 +10,9 @@ from typing import Any
 from mlflow.entities.model_registry import ModelVersion, RegisteredModel
 from mlflow.exceptions import MlflowException
 
-from tinyops.bank.bank import Bank
-from tinyops.bank.storage import read_bank
+from tinyops.bank.bank import Bank, read_bank
 from tinyops.errors import BankError, InputError
+from tinyops.tracking.mlflow_internals import UNITY_CATALOG, says
 from tinyops.tracking.store import Store, all_pages, retry_on_conflict, status_of
 
 CURRENT = "current"
@@ -23,6 +23,8 @@ _BANKS = f"tags.`{_KIND_TAG}` = 'bank'"
 
 
 class BankRegistry:
+    """The banks in one registry. The alias `current` marks the version of each that new runs use."""
+
     def __init__(self, store: Store) -> None:
         self._store, self._client = store, store.client
 
@@ -33,7 +35,7 @@ class BankRegistry:
             try:
                 self._client.search_registered_models(_BANKS, max_results=1)
             except MlflowException as error:
-                if status_of(error) != 400 and "Unity Catalog" not in str(error):
+                if status_of(error) != 400 and not says(error, UNITY_CATALOG):
                     raise
                 return False
         return True
@@ -48,13 +50,14 @@ class BankRegistry:
             )
 
     def check_name(self, name: str) -> None:
+        """Refuse a name that a bank cannot have, or that a model has."""
         self.check_takes_banks(f"Cannot register the bank {name}")
         if not re.fullmatch(r"\w[\w.-]*", name):
             raise InputError(f"A bank cannot be named {name!r}. Use letters, digits, '_', '-' and '.'.")
         self._registered(name)
 
     def publish(self, bank: Bank, name: str) -> int:
-        """The number of the version with this content, which is added if there is none."""
+        """Return the number of the version with this content, which is added if there is none."""
         self.check_name(name)
         with self._store.calling(f"register the bank {name}"):
             try:
@@ -76,7 +79,7 @@ class BankRegistry:
             return int(retry_on_conflict(lambda: self._client.create_model_version(name, source, run_id, tags)).version)
 
     def describe(self, name: str | None = None) -> list[dict[str, Any]]:
-        """Every version of one bank, or of all, from its tags alone."""
+        """Describe every version of one bank, or of all, from its tags alone."""
         self.check_takes_banks("There are no banks to list")
         with self._store.calling("list the banks"):
             banks = list(all_pages(self._client.search_registered_models, _BANKS))
@@ -98,17 +101,23 @@ class BankRegistry:
         ]
 
     def promote(self, name: str, version: int) -> None:
-        self.find(name, str(version))
+        """Make a version the current one."""
+        self.find(name, version)
         with self._store.calling(f"move {name}@{CURRENT}"):
             retry_on_conflict(lambda: self._client.set_registered_model_alias(name, CURRENT, str(version)))
 
     def versions(self, name: str) -> list[ModelVersion]:
+        """Return a bank's versions, oldest first."""
         with self._store.calling(f"list the versions of {name}"):
             versions = all_pages(self._client.search_model_versions, f"name = '{name}'")
             return sorted(versions, key=lambda one: int(one.version))
 
-    def find(self, name: str, version_or_alias: str) -> ModelVersion:
-        registered = self._existing(name)
+    def find(self, name: str, version_or_alias: int | str | None = None) -> ModelVersion:
+        """Return a bank's version, by default the current one."""
+        registered, version_or_alias = (
+            self._existing(name),
+            CURRENT if version_or_alias is None else str(version_or_alias),
+        )
         number = str(registered.aliases.get(version_or_alias, version_or_alias))
         versions = {str(version.version): version for version in self.versions(name)}
         if number not in versions:
@@ -117,14 +126,15 @@ class BankRegistry:
         return versions[number]
 
     def download(self, version: ModelVersion) -> Bank:
-        with tempfile.TemporaryDirectory() as scratch, self._store.calling(f"give the bank {version.name}"):
+        """Download a version, and check that it is the bank that was registered."""
+        with tempfile.TemporaryDirectory() as scratch, self._store.calling(f"download the bank {version.name}"):
             bank = read_bank(self._client.download_artifacts(version.run_id, "bank", scratch))
         if bank.digest != version.tags.get(DIGEST_TAG):
             raise BankError(f"The files of {version.name}/{version.version} were replaced. Use another version.")
         return bank
 
     def _current_digest(self, name: str) -> str:
-        return str(self.find(name, CURRENT).tags[DIGEST_TAG]) if CURRENT in self._existing(name).aliases else ""
+        return str(self.find(name).tags[DIGEST_TAG]) if CURRENT in self._existing(name).aliases else ""
 
     def _existing(self, name: str) -> RegisteredModel:
         self.check_takes_banks(f"There is no folder or built-in bank {name!r}, and none in MLflow")
@@ -149,7 +159,7 @@ class BankRegistry:
 
 
 def errors_in_points(bank: Bank) -> dict[str, float]:
-    """Each scenario's error on held-out families of models, at the bank's own number of anchors."""
+    """Return each scenario's error on held-out families of models, at the bank's own number of anchors."""
     return {
         scenario: round(100 * check.error, 2)
         for scenario, fit in bank.fits.items()

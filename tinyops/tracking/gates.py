@@ -1,4 +1,4 @@
-"""Gates in MLflow: a run for every attempt, the verdict on the model version, and the alias."""
+"""A gate leaves a run for every attempt and its verdict on the model version, and may move an alias."""
 
 import contextlib
 import re
@@ -23,6 +23,8 @@ _ALIAS = re.compile(r"(?!latest$|v\d+$)[\w-]{1,200}", re.IGNORECASE | re.ASCII)
 
 @dataclass(frozen=True)
 class Attempt:
+    """One gating of a set of weights."""
+
     run_id: str
     seed: int
     version: str
@@ -34,7 +36,7 @@ class Attempt:
 
 
 class CandidateVersion:
-    """A model version's bid for an alias."""
+    """A model version that is to take an alias from its holder, the champion."""
 
     def __init__(self, store: Store, uri: str, alias: str) -> None:
         if not (match := _URI.fullmatch(uri)):
@@ -52,10 +54,11 @@ class CandidateVersion:
         self.champion: str | None = version_tag(found.tags, self._previous_tag) if promoted else self._holder
 
     def uri(self, version: str) -> str:
+        """Return the URI of a version of the same model."""
         return f"models:/{self.name}/{version}"
 
     def attempts(self, fingerprint: str) -> list[Attempt]:
-        """Every attempt of these weights under whichever name and version, deleted ones too, oldest first."""
+        """Return every attempt of these weights under any name and version, deleted ones too, oldest first."""
         experiment, query = self._store.experiment_id(EXPERIMENT), f"tags.`{TAG}.fingerprint` = '{fingerprint}'"
         runs = self._store.search_runs([experiment], query, run_view_type=ViewType.ALL)[::-1]
         return [
@@ -72,7 +75,7 @@ class CandidateVersion:
         ]
 
     def begin(self, fingerprint: str, seed: int, contest: str, step: int | None = None) -> Attempt:
-        """Recorded before any item is asked, so that killing a gate hides no attempt."""
+        """Record an attempt before any item is asked, so that killing a gate hides none."""
         tags = {"fingerprint": fingerprint, "seed": seed, "contest": contest, "outcome": "unfinished"}
         tags |= {"model": self.name, "version": self.version, "champion": self.champion or "none"}
         tags |= {} if step is None else {"step": step}
@@ -81,6 +84,7 @@ class CandidateVersion:
         return Attempt(run_id, seed, self.version, contest)
 
     def record(self, run_id: str, verdict: Verdict, evidence: Mapping[str, Any], summary: str) -> None:
+        """Store the verdict in the attempt's run, on the version, and on the run that trained it."""
         failed = [check.rule.claim for check in verdict.checks if check.outcome == "fail"]
         tags = {f"failed.{number}": claim for number, claim in enumerate(failed)} | {"outcome": verdict.outcome}
         with self._store.calling("record the verdict"):
@@ -106,7 +110,10 @@ class CandidateVersion:
                 self._client.set_tag(self._training_run, self._verdict_tag(), text, synchronous=True)
 
     def promote(self) -> None:
-        """MLflow has no compare-and-set, so a move between the first check and the write is overwritten."""
+        """Move the alias to this version, unless it has moved since the gate began.
+
+        MLflow has no compare-and-set, so a move between the check and the write is overwritten.
+        """
         holder = self._current_holder()
         if holder == self.version:
             return

@@ -1,4 +1,4 @@
-"""One process at a time, on whichever machine. Each turn is claimed by a parameter, which can be set once only."""
+"""A lease admits one process at a time, on any machine. A turn is claimed by a parameter, which is set only once."""
 
 import contextlib
 import json
@@ -18,19 +18,21 @@ SECONDS = 180
 
 
 def upkeep_run(settings: Settings, name: str) -> tuple[Store, str]:
-    """The one run of this name, whichever experiment the caller logs to."""
+    """Return the store and id of tinyops' own run of this name, whichever experiment the caller logs to."""
     store = Store(settings.model_copy(update={"experiment": UPKEEP_EXPERIMENT}))
     return store, store.run_for("tinyops.upkeep", xxhash.xxh3_64_hexdigest(name.encode()), name)
 
 
 class Lease:
+    """The right to work on a subject, such as refitting one bank."""
+
     def __init__(self, settings: Settings, subject: str) -> None:
         self._store, self._run_id = upkeep_run(settings, subject)
         self._number = -1
 
     @contextlib.contextmanager
     def taken(self, rest_after_success: float, rest_after_failure: float) -> Iterator[bool]:
-        """Yields False while another holds it, or within so many seconds of the last turn's end."""
+        """Yield True with the lease held, or False while another holds it or its rest after the last turn lasts."""
         if not self._take({"succeeded": rest_after_success, "failed": rest_after_failure}):
             yield False
             return

@@ -1,4 +1,4 @@
-"""Checkpoints that MLflow keeps."""
+"""Checkpoints that MLflow keeps are downloaded by the worker that scores them."""
 
 from pathlib import Path
 
@@ -8,7 +8,7 @@ SCHEMES = ("runs:/", "models:/")
 
 
 def download_model(uri: str, tracking_uri: str, scratch: Path) -> Path:
-    """Runs on the worker, with the login of its own environment."""
+    """Download a model into `scratch`, with the login of the worker's own environment."""
     import mlflow
     from mlflow.exceptions import MlflowException
 
@@ -17,4 +17,4 @@ def download_model(uri: str, tracking_uri: str, scratch: Path) -> Path:
     try:
         return Path(mlflow.artifacts.download_artifacts(uri, dst_path=str(scratch), tracking_uri=tracking_uri))
     except MlflowException as error:
-        raise CheckpointError(f"MLflow did not give {uri}: {first_line(error)}. Check the URI.") from error
+        raise CheckpointError(f"Could not download {uri} from MLflow: {first_line(error)}. Check the URI.") from error

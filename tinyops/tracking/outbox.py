@@ -19,6 +19,8 @@ from tinyops.tracking.store import Store
 
 
 class Outbox:
+    """The results that wait for one MLflow store."""
+
     def __init__(self, store: Store, settings: Settings) -> None:
         self._store = store
         self.folder = settings.state_dir / "outbox" / address_key(store.uri)
@@ -31,6 +33,7 @@ class Outbox:
         return not self._in_memory
 
     def put(self, record: Record, answers: Sequence[Answer], private: bool = False) -> None:
+        """Add a result. If the bank is `private`, prompts and outputs are left out."""
         try:
             (waiting := self.folder / record.run_id).mkdir(mode=0o700, parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(prefix=".", dir=waiting) as scratch:
@@ -42,6 +45,7 @@ class Outbox:
             self._in_memory.append((record, answers, private))
 
     def is_empty(self, run_id: str) -> bool:
+        """Return whether nothing waits for this run."""
         return not self._waiting(run_id) and all(record.run_id != run_id for record, *_ in self._in_memory)
 
     def send(self, run_id: str) -> None:

@@ -1,4 +1,4 @@
-"""What a training run holds besides its scores: its loss, the steps without a score, gates' verdicts, its report."""
+"""A report also reads a run's loss, its steps without a score, and gates' verdicts on it."""
 
 import re
 from collections.abc import Mapping
@@ -23,7 +23,7 @@ _LARGEST = 1e300
 
 
 def loss_history(store: Store, run: Run) -> tuple[str, np.ndarray, np.ndarray] | None:
-    """The name, steps and values of the metric most like a training loss. A value that is not finite is NaN."""
+    """Return the name, steps and values of the metric most like a training loss, with NaN for infinite values."""
     for name in sorted(filter(_LOSS.search, run.data.metrics), key=_unlikeness):
         with store.calling("read the loss"):
             points = store.client.get_metric_history(run.info.run_id, name)
@@ -42,7 +42,7 @@ def _unlikeness(name: str) -> tuple[bool, bool, bool, int, str]:
 
 
 def gaps(run: Run, series: str) -> list[tuple[int, str, str]]:
-    """Step, state and cause, for checkpoints that `failed`, were `missed` or were `superseded`."""
+    """Return the step, state and cause of each checkpoint that `failed`, was `missed` or was `superseded`."""
     pattern = re.compile(rf"{re.escape(series)}\.(failed|missed|superseded)\.(\d+)")
     return sorted((int(m[2]), m[1], text) for key, text in run.data.tags.items() if (m := pattern.fullmatch(key)))
 
@@ -55,7 +55,7 @@ class GateVerdict:
     what: str
     """The version, and the one that it was compared with."""
     run_id: str
-    """That of the attempt."""
+    """The run of the attempt."""
     step: int | None
     time: int
 
@@ -77,11 +77,12 @@ def gate_verdicts(store: Store, run: Run, steps: Mapping[str, int]) -> list[Gate
 
 
 def scored_series(run: Run) -> list[str]:
+    """Return the names of the run's series that have scores."""
     return sorted({m[1] for key in run.data.params if (m := re.fullmatch(r"(.+)\.(journal|estimate\.\d+\.\d+)", key))})
 
 
 def log_report(log: RunLog, page: str) -> str:
-    """Returns the artifact's path. A later report replaces it."""
+    """Store the page in the run, in place of an earlier one, and return the artifact's path."""
     with log.store.calling("store the report"):
         log.store.client.log_text(log.run_id, page, path := f"{log.series}/report.html")
     return path

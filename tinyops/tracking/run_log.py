@@ -5,7 +5,6 @@ entry at a time, and only the winner's metrics are logged. They carry the record
 again harmless, so anybody can finish what a killed process began.
 """
 
-import hashlib
 import json
 import math
 import re
@@ -15,17 +14,17 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
 
 from mlflow.artifacts import download_artifacts
 from mlflow.entities import Metric, RunTag
 from mlflow.exceptions import MlflowException
 
+from tinyops.bank.identity import BankIdentity
 from tinyops.errors import BankError
 from tinyops.progress import log
 from tinyops.records import Answer
 from tinyops.tracking.journal import Journal
-from tinyops.tracking.record import ANSWERS, RECORD, Record, extractors_of, read_answers, read_record
+from tinyops.tracking.record import ANSWERS, RECORD, Record, read_answers, read_record
 from tinyops.tracking.store import LONGEST_TAG, Store, retry_on_conflict
 
 _METRICS_PER_CALL = 900
@@ -33,6 +32,8 @@ _METRICS_PER_CALL = 900
 
 @dataclass(frozen=True, order=True)
 class Claim:
+    """A journal entry, which says where the record of one step's weights is stored."""
+
     step: int
     number: int
     """Counts the weights that were saved at this step. The highest supersedes the others."""
@@ -43,52 +44,56 @@ class Claim:
 
 
 class RunLog:
+    """The evaluations of one series in one run."""
+
     def __init__(self, store: Store, run_id: str, series: str) -> None:
         self.store, self.run_id, self.series = store, run_id, series
 
-    def pinned_bank(self) -> dict[str, Any] | None:
-        """The bank that the series began with, as in `Record.bank`."""
+    def pinned_bank(self) -> BankIdentity | None:
+        """Return the bank that the series began with, if it has begun."""
         pinned = self._parameters().get(f"{self.series}.bank")
-        return json.loads(pinned) if pinned else None
+        return BankIdentity.model_validate_json(pinned) if pinned else None
 
-    def check_bank(self, bank: Mapping[str, Any], pinned: Mapping[str, Any] | None) -> None:
+    def check_bank(self, bank: BankIdentity, pinned: BankIdentity | None) -> None:
         """Refuse a bank, a protocol or extractors other than those that the series began with."""
-        if pinned and pinned["digest"] != bank["digest"]:
-            differs = "bank" if pinned["protocols"] == bank["protocols"] else "bank or protocol"
+        if pinned and pinned.digest != bank.digest:
+            differs = "bank" if pinned.protocols == bank.protocols else "bank or protocol"
             raise BankError(
-                f"The run {self.run_id} began with {pinned['ref']} ({pinned['digest']}), and this is another {differs} "
-                f"({bank['digest']}). Use the same options, or log to separate metrics with --series NAME."
+                f"The run {self.run_id} began with {pinned.ref} ({pinned.digest}), and this is another {differs} "
+                f"({bank.digest}). Use the same options, or log to separate metrics with --series NAME."
             )
         if pinned:
             self.check_extractors(bank, pinned)
 
-    def check_extractors(self, bank: Mapping[str, Any], pinned: Mapping[str, Any]) -> None:
+    def check_extractors(self, bank: BankIdentity, pinned: BankIdentity) -> None:
         """Refuse to mix the series' grades with those of other extractors, and say how to go on."""
-        if extractors_of(pinned) != extractors_of(bank):
+        if pinned.extractors != bank.extractors:
             source = "" if self.series == "tinyops" else f" --from-series {self.series}"
             raise BankError(
-                f"The run {self.run_id} began with version {extractors_of(pinned)} of the answer extractors, and "
-                f"version {extractors_of(bank)} grades some outputs differently. Run `tinyops regrade {self.run_id}"
+                f"The run {self.run_id} began with version {pinned.extractors} of the answer extractors, and "
+                f"version {bank.extractors} grades some outputs differently. Run `tinyops regrade {self.run_id}"
                 f"{source}` with the same bank and protocol options, which needs no model, then go on with `--series "
-                f"{series_beside(self.series, bank)}`. Or start separate metrics with --series NAME."
+                f"{bank.series_beside(self.series)}`. Or start separate metrics with --series NAME."
             )
 
     def claims(self, kind: str = "estimate") -> list[Claim]:
-        """In order of step, superseded ones included."""
+        """Return the claims in order of step, superseded ones included."""
         return self._claims(parameters := self._parameters(), self._journal(parameters), kind)
 
     def current_claims(self, kind: str = "estimate") -> dict[int, Claim]:
-        """By step, in order."""
+        """Return the claim of each step's latest weights, in order of step."""
         return {claim.step: claim for claim in self.claims(kind)}
 
     def records(self, kind: str = "estimate") -> list[Record]:
-        """Each step's current record, in order of step."""
+        """Download each step's current record, in order of step."""
         return [self.record(claim) for claim in self.current_claims(kind).values()]
 
     def record(self, claim: Claim) -> Record:
+        """Download the record behind a claim."""
         return self._download(f"{claim.path}/{RECORD}", read_record)
 
     def answers(self, record: Record) -> list[Answer]:
+        """Download the answers behind a record."""
         return self._download(f"{record.artifact_path}/{ANSWERS}", read_answers)
 
     def deliver(self, folder: Path) -> None:
@@ -97,9 +102,9 @@ class RunLog:
         while True:
             parameters = self._parameters()
             if (pinned := parameters.get(key := f"{self.series}.bank")) is None:
-                self.store.set_once(self.run_id, key, json.dumps(record.bank))
+                self.store.set_once(self.run_id, key, json.dumps(record.bank.to_dict()))
                 continue
-            self.check_bank(record.bank, json.loads(pinned))
+            self.check_bank(record.bank, BankIdentity.model_validate_json(pinned))
             journal = self._journal(parameters)
             earlier = [claim for claim in self._claims(parameters, journal, record.kind) if claim.step == record.step]
             if same := [claim for claim in earlier if claim.fingerprint == record.origin.fingerprint]:
@@ -135,15 +140,12 @@ class RunLog:
         client, series, origin = self.store.client, self.series, record.origin
         present = self.store.run(self.run_id).data.tags
         tags = {name: getattr(origin, name) for name in ("checkpoint", "fingerprint", "engine", "dtype")}
-        tags |= {
-            "bank": record.bank["ref"],
-            "bank_digest": record.bank["digest"],
-            "protocols": record.bank["protocols"],
-        }
-        if "extractors" in record.bank:
-            tags["extractors"] = str(record.bank["extractors"])
+        bank = record.bank
+        tags |= {"bank": bank.ref.as_text(), "bank_digest": bank.digest, "protocols": bank.protocols}
+        if bank.uses_extractors:
+            tags["extractors"] = str(bank.extractors)
         if record.kind == "estimate":
-            flags = {name: found["flags"] for name, found in record.result["scenarios"].items() if found["flags"]}
+            flags = {name: found.flags for name, found in record.result.items() if found.flags}
             tags["flags"] = "; ".join(f"{name}: {', '.join(raised)}" for name, raised in flags.items()) or "none"
             tags |= self._estimator_tags(record, present)
         if superseded := claims[:-1]:
@@ -190,7 +192,7 @@ class RunLog:
         return sorted([*claims, *(Claim(int(m[1]), int(m[2]), **json.loads(parameters[m[0]])) for m in matches if m)])
 
     def _download[Content](self, path: str, read: Callable[[Path], Content]) -> Content:
-        with tempfile.TemporaryDirectory() as scratch, self.store.calling(f"give the artifact {path}"):
+        with tempfile.TemporaryDirectory() as scratch, self.store.calling(f"download the artifact {path}"):
             uri = f"{self._artifact_root}/{path}"
             return read(Path(download_artifacts(uri, dst_path=scratch, tracking_uri=self.store.uri)))
 
@@ -201,18 +203,10 @@ class RunLog:
 
 
 def _version(record: Record) -> str:
-    names = (found.get("estimator") or "1" for found in record.result["scenarios"].values())
+    names = (found.estimator or "1" for found in record.result.values())
     return str(next(names, "1").rpartition("/")[2])
 
 
-def series_beside(source: str, bank: Mapping[str, Any]) -> str:
-    """Return the default name of a series that holds the answers of `source` under a `Record.bank`."""
-    mark = bank["digest"]
-    if "extractors" in bank:  # the bank's own name may be taken by a series that other extractors graded
-        mark = hashlib.sha256(f"{mark} {bank['extractors']}".encode()).hexdigest()
-    return f"{source[:54]}-{mark[:6]}"
-
-
 def count_metric(kind: str) -> str:
-    """The metric that says how many answers a record cost. Every record has it."""
+    """Return the name of the metric that says how many answers a record cost. Every record has it."""
     return f"{kind}_answers"

@@ -1,4 +1,4 @@
-"""The connection to MLflow. Only `MlflowClient` is used: the fluent API would end a training run."""
+"""The store is the connection to MLflow. Only `MlflowClient` is used, since the fluent API would end a training run."""
 
 import os
 import socket
@@ -14,12 +14,11 @@ import requests
 from filelock import FileLock
 from mlflow.entities import Run
 from mlflow.exceptions import MlflowException
-from mlflow.utils.credentials import get_default_host_creds
-from mlflow.utils.rest_utils import http_request
 
 from tinyops.errors import LoginError, TinyopsError, TrackingError, UnreachableError, first_line
 from tinyops.privacy import set_defaults, without_logins
 from tinyops.settings import SUBMITTER_VARIABLE, Settings, absolute_store, is_local_store
+from tinyops.tracking.mlflow_internals import NO_ANSWER, WRITE_CONFLICT, ping, says
 
 UPKEEP_EXPERIMENT = "tinyops-upkeep"
 """Holds the runs that tinyops keeps for itself."""
@@ -29,10 +28,11 @@ _EXPERIMENTS_PER_SEARCH = 20
 """Databricks limits both."""
 _SQLITE = "sqlite:///"
 _QUIET = {"MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false", "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true"}
-_SIGNS_OF_A_RIVAL = ("IntegrityError", "UniqueViolation", "Giving up after", "Failed to set tags")
 
 
 class Store:
+    """An MLflow client whose faults become tinyops' errors."""
+
     def __init__(self, settings: Settings) -> None:
         set_defaults(_QUIET)
         chosen = settings.tracking_uri or (mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None)
@@ -67,7 +67,7 @@ class Store:
                     f"MLflow at {self.name} refused the login or its rights ({status}) to {action}. Check "
                     "MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, or MLFLOW_TRACKING_TOKEN."
                 ) from None
-            if "failed with exception" in str(error) or "timeout exception" in str(error):
+            if says(error, NO_ANSWER):
                 raise UnreachableError(
                     f"{fault}: no answer. Check the tracking URI, and that the server runs."
                 ) from None
@@ -89,6 +89,7 @@ class Store:
                     raise
 
     def run(self, run_id: str) -> Run:
+        """Return a run, or raise an error if it is missing or deleted."""
         with self.calling(f"read the run {run_id}"):
             try:
                 run = self.client.get_run(run_id)
@@ -114,7 +115,7 @@ class Store:
         return str(run.info.run_id)
 
     def run_for(self, tag: str, value: str, name: str) -> str:
-        """The experiment's one run with this tag. Of two that are created at once, the older stays."""
+        """Return the experiment's one run with this tag, created if need be. Of two made at once, the older stays."""
 
         def tagged() -> list[str]:
             runs = self.search_runs([self.experiment_id()], f"tags.`{tag}` = '{value}'")
@@ -129,6 +130,7 @@ class Store:
         return oldest
 
     def run_ids(self, experiment: str) -> list[str]:
+        """Return the ids of an experiment's runs, newest first."""
         with self.calling(f"list the runs of {experiment!r}"):
             if not (found := self.client.get_experiment_by_name(experiment)):
                 raise TrackingError(f"MLflow at {self.name} has no experiment {experiment!r}. Check the name.")
@@ -166,8 +168,7 @@ class Store:
 
     def _connect(self) -> mlflow.MlflowClient:
         if urlsplit(self.uri).scheme in ("http", "https"):
-            # MLflow's own calls would retry for four minutes before they report a wrong address.
-            http_request(get_default_host_creds(self.uri), "/health", "GET", max_retries=0, timeout=10)
+            ping(self.uri)
         if not self._database:
             return mlflow.MlflowClient(self.uri)
         self._database.parent.mkdir(parents=True, exist_ok=True)
@@ -185,16 +186,17 @@ def all_pages(search: Callable[..., Any], *arguments: Any, **options: Any) -> It
 
 
 def retry_on_conflict[Value](write: Callable[[], Value], attempts: int = 5) -> Value:
-    """Two processes that add the same row at once collide in MLflow's database, and the loser must write again."""
+    """Call `write`, and again if another process added the same row to MLflow's database at the same time."""
     try:
         return write()
     except MlflowException as error:
-        if attempts == 1 or not any(sign in str(error) for sign in _SIGNS_OF_A_RIVAL):
+        if attempts == 1 or not says(error, WRITE_CONFLICT):
             raise
     return retry_on_conflict(write, attempts - 1)
 
 
 def status_of(error: Exception) -> int:
+    """Return the HTTP status that an error has, or that fits it best."""
     if isinstance(error, MlflowException):
         return int(error.get_http_status_code())
     if isinstance(error, requests.RequestException):

@@ -1,4 +1,4 @@
-"""What a run shows of a training that logs to it."""
+"""A watcher reads from a run when its training began, so as not to score an earlier training's checkpoints."""
 
 from dataclasses import dataclass
 
@@ -7,6 +7,8 @@ from tinyops.tracking.store import Store
 
 @dataclass(frozen=True)
 class TrainingStart:
+    """The time at which a run began."""
+
     time: float
     """In seconds since 1970."""
     is_certain: bool

@@ -1,1 +1,1 @@
-"""What the commands do, from references to logged results."""
+"""Workflows do the work of the commands, from what a user names to what is logged."""

@@ -1,4 +1,4 @@
-"""Comparing prompt templates on checkpoints, and logging the comparison to MLflow."""
+"""Prompt templates are raced on checkpoints, and the comparison is logged to MLflow."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -6,11 +6,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from tinyops.answering.asker import Asker
 from tinyops.answering.grading import Grading
 from tinyops.checkpoints.locate import Source
-from tinyops.cluster.model import LoadedCheckpoint
+from tinyops.cluster.model import WorkerModel
 from tinyops.errors import InputError
-from tinyops.procedures.measure.sampling import sampled_scenarios
 from tinyops.procedures.prompts.race import ITEMS, Race, check_size, race
 from tinyops.procedures.prompts.templates import TemplatesRef, apply_template, read_templates
 from tinyops.progress import task
@@ -26,11 +26,9 @@ from tinyops.tracking.answers import store_answers
 from tinyops.tracking.comparisons import ComparisonLog
 from tinyops.workflows.banks.prepare import BankOptions, PreparedBank
 from tinyops.workflows.banks.resolve import BankLike
-from tinyops.workflows.evaluate.summarise import diagnose, raised_flags
+from tinyops.workflows.evaluate.diagnostics import diagnose, raised_flags
 from tinyops.workflows.services import Services
 from tinyops.workflows.sources import find_source
-
-Answers = dict[tuple[str, int], Answer]
 
 
 @dataclass(frozen=True)
@@ -40,7 +38,7 @@ class PromptRanking(Race):
     origin: Origin
     run_id: str
     flags: Mapping[str, tuple[str, ...]]
-    """By template, keys of `tinyops.results.FLAGS`."""
+    """The flags that each template raised, as keys of `tinyops.results.FLAGS`."""
     weighted_by_subscenario: tuple[str, ...]
 
 
@@ -57,9 +55,26 @@ def compare_prompts(
     fewshot: Table | None = None,
     **settings: Any,
 ) -> PromptRanking:
-    """Rank `templates`, a YAML file or a list of changes to the bank's protocols, and log them to a new run.
+    """Rank prompt templates on a checkpoint, and log the comparison to a new MLflow run.
 
-    `settings` are those of `tinyops.settings.Settings`, and `config`, a YAML file of them.
+    Args:
+        checkpoint: A folder, hub name, URL, or `runs:/` or `models:/` URI.
+        bank: A bank or its reference. With None, give `items` and `protocol`.
+        templates: A YAML file or a list. Each template has a `name` and changes to the bank's protocols.
+        scenarios: The scenarios to compare on, by default all.
+        per_template: The budget, as the average number of answers per template and scenario.
+        even: Whether every template gets the same share of the budget, however poor it looks.
+        items: A file or table of items, or the text of a bank that has none.
+        protocol: A protocol's name or file, in place of the bank's.
+        fewshot: Solved examples to draw shots from.
+        **settings: Any of `tinyops.settings.Settings`, and `config`, a YAML file of them.
+
+    Returns:
+        The templates' `standings`, best first, with the `finding` in one sentence.
+
+    Example:
+        ranking = tinyops.compare_prompts("out/checkpoint-500", "starter", "conf/templates.yaml")
+        print(ranking.finding)
     """
     with Services(load_settings(**settings)) as services:
         comparison = PromptComparison(services, BankOptions(bank, items, protocol, fewshot), templates, scenarios)
@@ -85,7 +100,7 @@ class PromptComparison:
         self._prepared = {name: PreparedBank(bank.under(own), self._base.ref) for name, own in self._protocols.items()}
 
     def preview(self) -> dict[str, list[Prompt]]:
-        """Each template's prompt for the first item of every scenario."""
+        """Return each template's prompt for the first item of every scenario."""
         bank = self._base.bank
         firsts = [bank.items[bank.columns[scenario][0]].item_id for scenario in self._scenarios]
         return {name: list(map(prepared.prompt_for, firsts)) for name, prepared in self._prepared.items()}
@@ -93,14 +108,14 @@ class PromptComparison:
     def compare(
         self, checkpoints: Sequence[str | Path], per_template: int = ITEMS, even: bool = False
     ) -> list[PromptRanking]:
-        """A checkpoint's place in `checkpoints` is the step of its metrics."""
+        """Race the templates on each checkpoint, whose place in the list is the step of its metrics."""
         check_size(len(self._templates), per_template)
         Grading(self._services.settings).prepare(one for own in self._protocols.values() for one in own.values())
         done: list[PromptRanking] = []
         weighted = tuple(name for name in self._base.bank.weighted_by_subscenario if name in self._scenarios)
         for step, source in enumerate([find_source(self._services, ref) for ref in checkpoints]):
             origin, found, answers = self._race(source, per_template, even)
-            flags = {name: raised_flags(*diagnose(given.values()).values()) for name, given in answers.items()}
+            flags = {name: raised_flags(*diagnose(given).values()) for name, given in answers.items()}
             done.append(
                 PromptRanking(
                     **vars(found), origin=origin, run_id=self._log.run_id, flags=flags, weighted_by_subscenario=weighted
@@ -109,7 +124,7 @@ class PromptComparison:
             self._log.add(found, step, origin.checkpoint)
             private = self._base.bank.private
             for name, child in self._log.children.items():
-                store_answers(self._services.store, child, f"checkpoint-{step}", answers[name].values(), private)
+                store_answers(self._services.store, child, f"checkpoint-{step}", answers[name], private)
             chart = template_chart({one.origin.checkpoint: one for one in done})
             self._log.sum_up({"checkpoints": [one.to_dict() for one in done]}, chart)
         return done
@@ -118,17 +133,15 @@ class PromptComparison:
     def _log(self) -> ComparisonLog:
         return ComparisonLog(self._services.store, self._base.identity, self._templates)
 
-    def _race(self, source: Source, per_template: int, even: bool) -> tuple[Origin, Race, dict[str, Answers]]:
+    def _race(self, source: Source, per_template: int, even: bool) -> tuple[Origin, Race, dict[str, list[Answer]]]:
         bank, settings = self._base.bank, self._services.settings
         # Chat templates go first: a tokenizer that refuses one then does so before the weights are loaded.
         names = sorted(self._protocols, key=lambda name: not any(one.chat for one in self._protocols[name].values()))
-        sampled = [name for name in names if sampled_scenarios(self._protocols[name])]
-        answers: dict[str, Answers] = {name: {} for name in names}
+        sampled = [name for name in names if self._protocols[name].keys() & self._prepared[name].bank.sampled_scenarios]
         total = len(names) * sum(min(per_template, len(bank.columns[scenario])) for scenario in self._scenarios)
         with task(Path(source.name).name, total) as advance, self._services.pool.worker() as worker:
-            model = LoadedCheckpoint(worker, source, settings)
-            asks = {
-                name: model.asker(self._prepared[name].prompt_for, answers[name], advance=advance) for name in names
-            }
+            model, grading = WorkerModel(worker, source), Grading(settings)
+            askers = {name: Asker(model, self._prepared[name].prompt_for, grading, advance) for name in names}
+            asks = {name: asker.ask for name, asker in askers.items()}
             found = race(bank, asks, per_template, settings.seed, scenarios=self._scenarios, even=even, sampled=sampled)
-        return model.origin, found, answers
+        return model.origin, found, {name: asker.answers for name, asker in askers.items()}

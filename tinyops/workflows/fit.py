@@ -1,4 +1,4 @@
-"""Fitting a bank from files or from evaluations in MLflow, and keeping it."""
+"""A bank is fitted from files or from evaluations in MLflow, and kept in a folder or the registry."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -6,8 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tinyops.bank.bank import Bank
-from tinyops.bank.storage import read_bank
+from tinyops.bank.bank import Bank, read_bank
 from tinyops.errors import BankError, InputError
 from tinyops.procedures.fit.fit_bank import fit_bank
 from tinyops.progress import log, task
@@ -28,13 +27,11 @@ def fit_and_keep(
     chat: bool,
     **options: Any,
 ) -> tuple[Bank, list[str]]:
-    """`options` are those of `fit_bank`. Also returns the references by which the bank can be loaded."""
+    """Fit a bank with the `options` of `fit_bank`, store it, and return it with the references that load it."""
     if not out and not name:
         raise InputError("Say where the bank goes: --out FOLDER, --name NAME for MLflow, or both.")
     if name:
-        from tinyops.tracking.banks import BankRegistry
-
-        BankRegistry(services.store).check_name(name)
+        services.banks.check_name(name)
     stored = [ref for ref in responses if ref.startswith(SCHEMES)]
     sources: list[Source] = [ref for ref in responses if ref not in stored]
     if stored:
@@ -65,11 +62,6 @@ def _replaces_private(services: Services, out: Path | None, name: str | None) ->
     with suppress(BankError):  # there is none yet
         if out and read_bank(out).private:
             return True
-    if not name:
-        return False
-    from tinyops.tracking.banks import CURRENT, BankRegistry
-
-    registry = BankRegistry(services.store)
     with suppress(BankError):
-        return registry.download(registry.find(name, CURRENT)).private
+        return bool(name and services.banks.download(services.banks.find(name)).private)
     return False

@@ -1,17 +1,19 @@
-"""GateResult a registered model: compare it with the champion, record the verdict, and promote it if it passed."""
+"""A registered model is compared with the champion. The verdict is recorded, and a pass may promote it."""
 
 import random
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass
-from functools import partial
 from itertools import zip_longest
 from typing import Any
 
 import xxhash
 
+from tinyops.answering.asker import Asker
+from tinyops.answering.grading import Grading
 from tinyops.bank.bank import Bank
-from tinyops.cluster.model import LoadedCheckpoint
+from tinyops.bank.identity import BankIdentity
+from tinyops.cluster.model import WorkerModel
 from tinyops.errors import InputError
 from tinyops.procedures.gate.decide import decide, sampled_items
 from tinyops.procedures.gate.policy import EACH, MEAN, Policy, PolicyRef, load_policy
@@ -23,7 +25,7 @@ from tinyops.reports.gate_summary import gate_summary
 from tinyops.tracking.answers import store_answers
 from tinyops.tracking.gates import Attempt, CandidateVersion
 from tinyops.workflows.banks.prepare import BankOptions
-from tinyops.workflows.evaluate.summarise import FLAG_LIMITS, Diagnostics, diagnose, raised_flags
+from tinyops.workflows.evaluate.diagnostics import FLAG_LIMITS, Diagnostics, diagnose, raised_flags
 from tinyops.workflows.services import Services
 from tinyops.workflows.sources import find_source
 
@@ -33,15 +35,17 @@ _FLAG_REMEDIES = {"cut_off": "raise max_tokens", "truncated": "use fewer shots"}
 
 @dataclass(frozen=True)
 class GateResult:
+    """A gate's verdict, with all that is recorded beside it."""
+
     verdict: Verdict
     origins: Mapping[str, Origin]
-    """Of the `candidate`, and of the `champion` if there is one."""
-    bank: Mapping[str, Any]
+    """The origin of the `candidate`, and of the `champion` if there is one."""
+    bank: BankIdentity
     policy: Policy
     run_id: str
     earlier: Sequence[Attempt]
     diagnostics: Mapping[str, Diagnostics]
-    """By role, of the answers that the gate asked for."""
+    """The diagnostics of each role's answers."""
     weighted_by_subscenario: Sequence[str]
 
     @property
@@ -68,16 +72,17 @@ class GateResult:
     @property
     def summary(self) -> str:
         facts = {role.title(): f"{one.fingerprint}, {one.engine}, {one.dtype}" for role, one in self.origins.items()}
-        facts |= {"Bank": f"{self.bank['ref']} ({self.bank['digest']})", "Run": self.run_id}
+        facts |= {"Bank": f"{self.bank.ref} ({self.bank.digest})", "Run": self.run_id}
         facts |= self.remarks
         if self.earlier:
             facts["Earlier attempts"] = ", ".join(f"{one.outcome} as version {one.version}" for one in self.earlier)
         return gate_summary(self.verdict, self.title, facts)
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the result as JSON, as `verdict.json` holds it."""
         return self.verdict.to_dict() | {
             **{role: asdict(origin) for role, origin in self.origins.items()},
-            "bank": dict(self.bank),
+            "bank": self.bank.to_dict(),
             "policy": self.policy.model_dump(mode="json", exclude_none=True),
             "diagnostics": dict(self.diagnostics),
             "weighted_by_subscenario": list(self.weighted_by_subscenario),
@@ -95,13 +100,12 @@ def gate(
     alias: str = "champion",
     promote: bool = False,
 ) -> GateResult:
-    """`model` is `models:/NAME/VERSION`. With `promote`, a pass moves `alias` to it."""
+    """Gate the version `models:/NAME/VERSION`. With `promote`, a pass moves `alias` to it."""
     policy, prepared = load_policy(policy or Policy()), choice.open(services)
     bank, candidate = prepared.bank, CandidateVersion(services.store, model, alias)
     policy.rules_for(bank.scenarios, has_champion=candidate.champion is not None)
     versions = {"candidate": candidate.version, "champion": candidate.champion}
     uris = {role: candidate.uri(version) for role, version in versions.items() if version}
-    answers: dict[str, dict[tuple[str, int], Answer]] = {role: {} for role in uris}
 
     with _loaded(services, uris) as models, task("Answers") as advance:
         origins = {role: checkpoint.origin for role, checkpoint in models.items()}
@@ -109,38 +113,38 @@ def gate(
         earlier = candidate.attempts(fingerprint)
         seed = _kept_seed(services.settings.seed, earlier, samples=bool(sampled_items(bank, policy).any()))
         attempt = candidate.begin(fingerprint, seed, " ".join([*opponent, bank.digest]), origins["candidate"].step)
-        asks = {
-            role: fresh_trials(partial(checkpoint.asker, prepared.prompt_for, answers[role], advance=advance))
-            for role, checkpoint in models.items()
+        askers = {
+            role: Asker(one, prepared.prompt_for, Grading(services.settings), advance) for role, one in models.items()
         }
+        asks = {role: fresh_trials(asker.ask) for role, asker in askers.items()}
         # Other weights get other items, so that no candidate can be tuned to the gate's.
         own_seed = xxhash.xxh32_intdigest(f"{seed}/{fingerprint}".encode())
         verdict = decide(bank, asks["candidate"], asks.get("champion"), seed=own_seed, policy=policy)
         if verdict.outcome == "pass" and FLAG_LIMITS.keys() - policy.accepted_flags:
-            asks["candidate"](_to_judge_flags(bank, policy, answers["candidate"]))
+            asks["candidate"](_to_judge_flags(bank, policy, askers["candidate"].answers))
 
-    diagnostics = {role: diagnose(given.values()) for role, given in answers.items()}
+    diagnostics = {role: diagnose(asker.answers) for role, asker in askers.items()}
     rivals = [one for one in earlier if one.contest == attempt.contest]
     verdict = verdict.doubting(lambda check: _flagged(check, diagnostics, policy) or _failed_before(check, rivals))
     gate_result = GateResult(
         verdict, origins, prepared.identity, policy, attempt.run_id, earlier, diagnostics, bank.weighted_by_subscenario
     )
     candidate.record(attempt.run_id, verdict, gate_result.to_dict(), gate_result.summary)
-    for role, given in answers.items():
-        store_answers(services.store, attempt.run_id, role, given.values(), bank.private)
+    for role, asker in askers.items():
+        store_answers(services.store, attempt.run_id, role, asker.answers, bank.private)
     if promote and verdict.outcome == "pass":
         candidate.promote()
     return gate_result
 
 
 @contextmanager
-def _loaded(services: Services, uris: Mapping[str, str]) -> Iterator[dict[str, LoadedCheckpoint]]:
-    """Each on a worker of its own if there is room, else taking turns on one."""
+def _loaded(services: Services, uris: Mapping[str, str]) -> Iterator[dict[str, WorkerModel]]:
+    """Load each model on a worker of its own if there is room, or else let them take turns on one."""
     pool, count = services.pool, len(uris)
     with ExitStack() as stack:
         workers = [stack.enter_context(pool.worker()) for _ in range(min(count, pool.capacity))]
         yield {
-            role: LoadedCheckpoint(worker, find_source(services, uri), services.settings)
+            role: WorkerModel(worker, find_source(services, uri))
             for (role, uri), worker in zip(uris.items(), workers * count, strict=False)
         }
 
@@ -154,17 +158,17 @@ def _kept_seed(given: int, earlier: Sequence[Attempt], samples: bool) -> int:
     return first
 
 
-def _to_judge_flags(bank: Bank, policy: Policy, answers: Mapping[tuple[str, int], Answer]) -> list[str]:
+def _to_judge_flags(bank: Bank, policy: Policy, answers: Sequence[Answer]) -> list[str]:
     """Return the random items that give each scenario of a blocking rule as many answers as an evaluation has.
 
     A test can pass after 16 answers, among which a tenth of cut-off outputs often leaves no trace.
     """
     ruled = {rule.scenario for rule in policy.rules if rule.blocking}
-    asked, wanted = {item for item, _ in answers}, []
+    asked, wanted = {answer.item_id for answer in answers}, []
     for scenario, part in bank.columns.items():
         if ruled & {scenario, MEAN, EACH}:
-            sample = [bank.items[column].item_id for column in part[bank.stored_anchors(scenario, "random").positions]]
-            short = len(sample) - sum(bank.items[column].item_id in asked for column in part)
+            sample = bank.ids_of(part[bank.stored_anchors(scenario, "random").positions])
+            short = len(sample) - len(asked.intersection(bank.ids_of(part)))
             fresh = [item for item in sample if item not in asked]
             wanted.append(random.Random(0).sample(fresh, max(0, short)))
     in_turn = [item for turn in zip_longest(*wanted) for item in turn if item is not None]
@@ -189,6 +193,9 @@ def _flagged(check: RuleResult, diagnostics: Mapping[str, Diagnostics], policy: 
 
 
 def _failed_before(check: RuleResult, attempts: Sequence[Attempt]) -> str:
-    """Another batch size or rule draws other items, and that must be no second chance. The exact score may overrule."""
+    """Return why a pass is in doubt if the rule failed in an earlier attempt, or else nothing.
+
+    Another batch size or rule draws other items, and that must be no second chance. The exact score may overrule.
+    """
     runs = [one.run_id for one in attempts if check.rule.claim in one.failed]
     return f"it failed in run {runs[0]}" if runs and check.outcome == "pass" and not check.exact else ""

@@ -1,4 +1,4 @@
-"""Reports: a training run's page, and a bank's."""
+"""The page of a training run or of a bank is put together from MLflow, and written as one HTML file."""
 
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -10,7 +10,6 @@ from tinyops.progress import log
 from tinyops.reports.bank_page import bank_page
 from tinyops.reports.run_page import run_page
 from tinyops.reports.standings import Scored, Standings
-from tinyops.results import Result
 from tinyops.workflows.banks.resolve import BankLike, resolve_bank
 from tinyops.workflows.services import Services
 
@@ -52,13 +51,17 @@ def report_run(services: Services, run_id: str, out: Path | None = None) -> dict
 
 
 def report_bank(services: Services, ref: BankLike, out: Path | None = None) -> dict[str, Any]:
+    """Write a bank's page, and return where it is."""
     _check_name(out)
     bank, fixed_ref = resolve_bank(services, ref)
-    return {"path": _write(out or Path(f"bank-{bank.digest[:8]}.html"), bank_page(bank, fixed_ref)), "bank": fixed_ref}
+    return {
+        "path": _write(out or Path(f"bank-{bank.digest[:8]}.html"), bank_page(bank, str(fixed_ref))),
+        "bank": str(fixed_ref),
+    }
 
 
 def _scored(run_log: RunLog) -> list[Scored]:
-    """A full evaluation counts only while its weights are still the step's."""
+    """Return the run's scored steps. A full evaluation counts only while its weights are still the step's."""
     claims = run_log.current_claims()
     weights = {(claim.step, claim.fingerprint) for claim in claims.values()}
     full_claims = [claim for claim in run_log.claims("full") if (claim.step, claim.fingerprint) in weights]
@@ -69,8 +72,8 @@ def _scored(run_log: RunLog) -> list[Scored]:
         Scored(
             record.step,
             record.origin,
-            Result.from_dict(record.result),
-            Result.from_dict(fulls[record.step].result) if record.step in fulls else None,
+            record.result,
+            fulls[record.step].result if record.step in fulls else None,
             partial(run_log.answers, fulls.get(record.step, record)),
         )
         for record in estimates
@@ -78,7 +81,7 @@ def _scored(run_log: RunLog) -> list[Scored]:
 
 
 def _check_name(out: Path | None) -> None:
-    """Which also keeps a slip from overwriting some other file."""
+    # This also keeps a slip from overwriting some other file.
     if out and out.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--out is {out}. Give a file name that ends in .html.")
 

@@ -1,4 +1,4 @@
-"""What workflows work with: settings, MLflow and Ray workers, each started when it is first needed."""
+"""Workflows reach MLflow and Ray through `Services`."""
 
 from contextlib import AbstractContextManager
 from functools import cached_property
@@ -8,12 +8,15 @@ from tinyops.settings import Settings
 
 if TYPE_CHECKING:
     from tinyops.cluster.pool import Pool
+    from tinyops.tracking.banks import BankRegistry
     from tinyops.tracking.outbox import Outbox
     from tinyops.tracking.run_log import RunLog
     from tinyops.tracking.store import Store
 
 
 class Services(AbstractContextManager["Services"]):
+    """The settings, MLflow and the Ray workers. Each is imported and started when it is first needed."""
+
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
 
@@ -35,7 +38,14 @@ class Services(AbstractContextManager["Services"]):
 
         return Pool(self.settings)
 
+    @cached_property
+    def banks(self) -> BankRegistry:
+        from tinyops.tracking.banks import BankRegistry
+
+        return BankRegistry(self.store)
+
     def run_log(self, run_id: str) -> RunLog:
+        """Return the run's evaluations in the series of the settings."""
         from tinyops.tracking.run_log import RunLog
 
         return RunLog(self.store, run_id, self.settings.series)

@@ -1,4 +1,4 @@
-"""Whether a bank has stopped fitting the models that it measures."""
+"""A sequence of results shows whether a bank has stopped fitting the models that it measures."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,13 +17,15 @@ CALM_SPREAD = 0.45
 """The standard deviation of a calm run's error, as a share of half its estimates' interval."""
 MISFIT_TOLERANCE, MISFIT_SPREAD = 1.0, 0.3
 ODDS_LIMIT = 2.5
-"""For a bank of one scenario. It is set for false alarms in at most 5% of calm runs of 30 evaluations."""
+"""The odds of drift that raise an alert, per scenario. At most 5% of calm runs of 30 evaluations reach them."""
 SUSPECT_ODDS = 0.1
 SATURATED, SATURATED_RESULTS = 0.95, 3
 
 
 @dataclass(frozen=True)
 class Alert:
+    """Drift in one scenario, with its likely cause."""
+
     scenario: str
     cause: Cause
     size: float
@@ -45,7 +47,7 @@ class Alert:
 
 @dataclass(frozen=True)
 class ScenarioDrift:
-    """Of one scenario."""
+    """The state of drift in one scenario."""
 
     tolerance: float
     audited: int
@@ -59,6 +61,8 @@ class ScenarioDrift:
 
 @dataclass(frozen=True)
 class Drift:
+    """The state of drift in each of a bank's scenarios."""
+
     scenarios: Mapping[str, ScenarioDrift]
 
     @property
@@ -71,9 +75,21 @@ class Drift:
 
 
 def check_drift(bank: Bank, results: Iterable[Result], tolerance: float | None = None) -> Drift:
-    """What the results, oldest first, say of the bank now. Measure each with audit items and a seed of its own.
+    """Check whether a bank's estimates have drifted from the truth.
 
-    `tolerance` is the error to put up with: by default 0.05, or half the estimates' interval where that is more.
+    Args:
+        bank: The bank that the results were measured with.
+        results: Results of `measure`, oldest first, each with audit items and a seed of its own.
+        tolerance: The error to put up with. By default it is 0.05, or half the estimates' interval if that is more.
+
+    Returns:
+        The state of each scenario, with `alert` true if any has drifted, and the `alerts`.
+
+    Example:
+        >>> bank = tinyops.load_bank("starter")
+        >>> result = tinyops.measure(bank, lambda item_ids: [0.5] * len(item_ids), audit=25)
+        >>> tinyops.check_drift(bank, [result]).alert
+        False
     """
     listed = list(results)
     if not all(isinstance(one, Result) for one in listed):
@@ -83,6 +99,7 @@ def check_drift(bank: Bank, results: Iterable[Result], tolerance: float | None =
 
 
 def judge_signals(bank: Bank, signals: Sequence[Mapping[str, Signals]], tolerance: float | None = None) -> Drift:
+    """Return the state of drift after these results' signals, oldest first."""
     if tolerance is not None and not 0.01 <= tolerance <= 0.3:
         raise InputError(f"The tolerance is {tolerance}. Give a share of the scale from 0.01 to 0.3, such as 0.05.")
     return Drift(
@@ -126,7 +143,7 @@ def _raised(scenario: str, cause: Cause, found: Track, readings: Mapping[int, Re
 
 
 def _saturation(bank: Bank, scenario: str, signals: Sequence[Signals]) -> Alert | None:
-    """A scenario that the reference models have saturated already is no news."""
+    """Return an alert if the latest results are at the ceiling, unless reference models were there already."""
     ceiling = max(SATURATED, max(bank.reference_scores(scenario).values(), default=1) + LEAST_TOLERANCE)
     means = list(takewhile(lambda mean: mean >= ceiling, (one.anchor_mean or 0 for one in reversed(signals))))
     if len(means) < SATURATED_RESULTS:

@@ -1,12 +1,12 @@
-"""A bank's next version, from new models' answers and what the bank keeps of its own reference models."""
+"""A bank's next version is fitted to new models' answers, and to what the bank keeps of its reference models."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from tinyops.bank.about import About, RefitReport
 from tinyops.bank.bank import Bank
 from tinyops.bank.fits import EARLIER_CHECKS
 from tinyops.errors import BankError, InputError
@@ -29,12 +29,23 @@ OLD_TESTED = 100
 
 
 def refit_bank(bank: Bank, new_responses: Source | Sequence[Source]) -> Bank:
-    """The next version, fitted to the bank's reference models and to new models that answered every item.
+    """Fit a bank's next version to its reference models and to new ones.
 
-    Its `about["refit"]` has both versions' errors, and `better`: whether it should take the bank's place.
     A model that has learnt the anchors is left out, and its anchors are retired.
+
+    Args:
+        bank: A bank with reference models.
+        new_responses: Tables or logs of at least two new models that answered every item.
+
+    Returns:
+        The new version. Its `about["refit"]` has both versions' errors, and `better`: whether to adopt it.
+
+    Example:
+        version = tinyops.refit_bank(bank, "new_models.csv")
+        if version.about["refit"]["better"]:
+            version.save("banks/next")
     """
-    if unfitted := [name for name in bank.scenarios if name not in bank.staged or name in bank.other_protocol]:
+    if unfitted := [name for name in bank.scenarios if not bank.is_calibrated(name)]:
         raise BankError(
             f"The bank has no reference models under this protocol for {unfitted[0]!r}, so there is nothing to refit. "
             "Fit a bank to the new models with `tinyops bank fit`."
@@ -53,19 +64,19 @@ def refit_bank(bank: Bank, new_responses: Source | Sequence[Source]) -> Bank:
         )
     new = _only(new, clean)
     version = _extended(start, new)
-    verdict = _compared(bank, start, version, new)
-    if not verdict["better"]:
-        log.warning("The refitted bank is no improvement: %s", describe_refit(verdict))
-    return _child_of(bank, version, verdict)
+    report = _compared(bank, start, version, new)
+    if not report["better"]:
+        log.warning("The refitted bank is no improvement: %s", describe_refit(report))
+    return _child_of(bank, version, report)
 
 
 def fresh_anchors(bank: Bank, leaked: Collection[str]) -> Bank:
-    """The next version, fitted to nothing new, without the `leaked` items or their scenarios' published anchors."""
-    scenarios = {bank.items[bank.column_of[item]].scenario for item in leaked}
-    published = [item for item in bank.fixed_anchors() if bank.items[bank.column_of[item]].scenario in scenarios]
+    """Return a next version whose anchors avoid the `leaked` items and their scenarios' published anchors."""
+    scenarios = {bank.item(item).scenario for item in leaked}
+    published = [item for item in bank.fixed_anchors() if bank.item(item).scenario in scenarios]
     for scenario in filter(bank.has_earlier_anchors, scenarios):
         exported = bank.columns[scenario][bank.stored_anchors(scenario, "fixed").positions]
-        published += [bank.items[column].item_id for column in exported]
+        published += bank.ids_of(exported)
     retired = sorted({*bank.about.get("retired", ()), *leaked, *published})
     version = replace(bank, about={**bank.about, "retired": retired})
     for scenario in scenarios:
@@ -76,16 +87,16 @@ def fresh_anchors(bank: Bank, leaked: Collection[str]) -> Bank:
     return _child_of(bank, replace(version, fits=bank.fits), {"better": False, "retired": len(retired)})
 
 
-def describe_refit(verdict: dict[str, Any]) -> str:
-    """A sentence on a version's `about["refit"]`."""
-    if "new" not in verdict:
-        return f"it has fresh anchors, with {verdict['retired']} items retired."
-    new, old = (f"{100 * verdict[side]['parent']:.2f} to {100 * verdict[side]['refit']:.2f}" for side in ("new", "old"))
-    return f"the error goes from {new} points on {verdict['models']} new models, and from {old} on the old ones."
+def describe_refit(report: RefitReport) -> str:
+    """Return a sentence on a version's `about["refit"]`."""
+    if "new" not in report:
+        return f"it has fresh anchors, with {report['retired']} items retired."
+    new, old = (f"{100 * one['parent']:.2f} to {100 * one['refit']:.2f}" for one in (report["new"], report["old"]))
+    return f"the error goes from {new} points on {report['models']} new models, and from {old} on the old ones."
 
 
-def _child_of(parent: Bank, version: Bank, verdict: dict[str, Any]) -> Bank:
-    about = {**version.about, "parent": parent.digest, "refit": verdict}
+def _child_of(parent: Bank, version: Bank, report: RefitReport) -> Bank:
+    about: About = {**version.about, "parent": parent.digest, "refit": report}
     earlier = filter(parent.has_earlier_anchors, parent.scenarios)
     if any(version.fits[scenario].checks == parent.fits[scenario].checks for scenario in earlier):
         about["checks"] = EARLIER_CHECKS
@@ -111,11 +122,11 @@ def _only(new: Reference, rows: np.ndarray) -> Reference:
 
 
 def _leaked_anchors(bank: Bank, row: np.ndarray) -> list[str]:
-    """With every item answered, all that are no anchors serve as audit items."""
+    """Return the anchors that a model has learnt. With every item answered, all others serve as audit items."""
     result = _replayed(bank, row, audit=len(row))
     leaking = {name for name, found in read_signals(bank, result).items() if is_leak(found.anchor_excess)}
     anchors = result.answers.keys() - set(result.audit)
-    return [item for item in anchors if bank.items[bank.column_of[item]].scenario in leaking]
+    return [item for item in anchors if bank.item(item).scenario in leaking]
 
 
 def _replayed(bank: Bank, row: np.ndarray, audit: int = 0) -> Result:
@@ -127,7 +138,7 @@ def _updates_in_place(bank: Bank) -> bool:
 
 
 def _extended(bank: Bank, new: Reference) -> Bank:
-    """The bank with the new models among its references."""
+    """Return the bank with the new models among its references."""
     if not _updates_in_place(bank):  # the IRT model and cross-validation need right-or-wrong answers
         old = simulate_references(bank, bank.seed)
         labels = pd.concat([old[[name for name in LABELS if name in old]], new.labels], ignore_index=True)
@@ -143,8 +154,8 @@ def _extended(bank: Bank, new: Reference) -> Bank:
     return with_anchors(replace(bank, references=references, parameters=parameters), bank.anchors, None, None)
 
 
-def _compared(parent: Bank, start: Bank, version: Bank, new: Reference) -> dict[str, Any]:
-    """Each new model is measured by a fit that has not seen its family, and the old ones as drawn from the parent."""
+def _compared(parent: Bank, start: Bank, version: Bank, new: Reference) -> RefitReport:
+    """Compare the versions on each new model, by a fit that has not seen it, and on old ones drawn from the parent."""
     folds = _folds(new, FOLDS if _updates_in_place(parent) else FOLDS_OF_SLOW_FITS)
     rows = fill_missing(new.scores)
     before = np.concatenate([_errors(parent, rows[held]) for held in folds])
@@ -163,7 +174,7 @@ def _compared(parent: Bank, start: Bank, version: Bank, new: Reference) -> dict[
 
 
 def _folds(new: Reference, most: int) -> list[np.ndarray]:
-    """Masks of whole runs where there are several, or else of stretches of the models."""
+    """Return masks of whole runs where there are several, or else of stretches of the models."""
     labels = new.labels.reindex(columns=["model", "run", "step"])
     groups = pd.factorize(labels.run.astype(object).fillna(labels.model))[0]
     if not groups.any():
@@ -172,7 +183,7 @@ def _folds(new: Reference, most: int) -> list[np.ndarray]:
 
 
 def _errors(bank: Bank, rows: np.ndarray) -> np.ndarray:
-    """Each model's absolute error, averaged over the scenarios."""
+    """Return each model's absolute error, averaged over the scenarios."""
     truths = np.column_stack([rows[:, part] @ bank.weights[part] for part in bank.columns.values()])
     found = [[one.score for one in _replayed(bank, row).values()] for row in rows]
     return np.abs(found - truths).mean(axis=1)

@@ -1,4 +1,4 @@
-"""The signs of drift in one result."""
+"""The signs of drift are read from one result at a time."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,7 +7,7 @@ import numpy as np
 
 from tinyops.bank.bank import Bank
 from tinyops.errors import InputError
-from tinyops.procedures.measure.estimators import estimate_scenarios
+from tinyops.procedures.measure.estimate import estimate_scenarios
 from tinyops.results import Estimate, Result
 from tinyops.stats import drift_signals
 from tinyops.stats.belief import believe
@@ -23,7 +23,7 @@ COMPARED_RESULTS = 30
 
 @dataclass(frozen=True)
 class Signals:
-    """Of one scenario. Each is None where the result cannot tell."""
+    """The signs of drift in one scenario. Each is None where the result cannot tell."""
 
     half_width: float = 0.0
     """The error that is ordinary at most: half of the estimate's interval."""
@@ -34,7 +34,7 @@ class Signals:
 
 
 def read_signals(bank: Bank, result: Result, earlier: Sequence[Result] = ()) -> dict[str, Signals]:
-    """For each of the bank's scenarios that the result has."""
+    """Return the signals of each scenario in the result. Audit items that `earlier` results shared are left out."""
     scores, audit = np.full(len(bank.items), np.nan), _mask(bank, result.audit)
     known = [item for item in result.answers if item in bank.column_of]
     scores[[bank.column_of[item] for item in known]] = [result.answers[item] for item in known]
@@ -53,6 +53,7 @@ def read_signals(bank: Bank, result: Result, earlier: Sequence[Result] = ()) -> 
 
 
 def is_leak(excess: Reading | None) -> bool:
+    """Return whether the anchors score clearly too far above items of like difficulty."""
     return bool(excess and excess.value > max(LEAK, 3 * excess.variance**0.5))
 
 
@@ -91,7 +92,7 @@ def _signals(
 
 
 def _reused(audit: np.ndarray, before: np.ndarray, drawn_from: int) -> np.ndarray:
-    """Audit items that an earlier result shares far beyond chance, as under the same seed. They are no new evidence."""
+    """Return a mask of the audit items that an earlier result shares far beyond chance, as under the same seed."""
     by_chance = audit.sum() * before.sum(axis=1) / max(drawn_from, 1)
     return before[(before & audit).sum(axis=1) > by_chance + 4 * np.sqrt(by_chance) + 1].any(axis=0)
 

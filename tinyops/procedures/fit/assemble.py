@@ -1,4 +1,4 @@
-"""The steps from reference answers to a bank, which a fit and each of its validation folds share."""
+"""These steps lead from reference answers to a bank. A fit and each of its validation folds share them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -16,13 +16,15 @@ from tinyops.stats.survey import stratified_sample
 
 @dataclass(frozen=True)
 class Calibration:
+    """A fitted IRT model, with its error."""
+
     irt: gp_irt.Irt
     bias: Mapping[str, float]
     """By scenario, the IRT model's error on held-out models. Only the one-round methods need it."""
 
 
 def with_parameters(bank: Bank, scores: np.ndarray, calibration: Calibration | None) -> Bank:
-    """`scores` is (models, items). A scenario that fewer than two of the models answered gets no population."""
+    """Return the bank with a population for each scenario that two of the (models, items) scores' rows answer."""
     parameters = dict(vars(calibration.irt)) if calibration else {}
     for scenario, part in bank.columns.items():
         block = scores[:, part]
@@ -34,7 +36,7 @@ def with_parameters(bank: Bank, scores: np.ndarray, calibration: Calibration | N
 
 
 def with_anchors(bank: Bank, count: int, scores: np.ndarray | None, calibration: Calibration | None) -> Bank:
-    """The bank with `count` anchors per scenario: its method's, and stratified random ones to fall back on."""
+    """Return the bank with `count` anchors per scenario: its method's, and stratified random ones to fall back on."""
     fits = {}
     arrays: dict[str, np.ndarray] = {}
     for scenario, part in bank.columns.items():
@@ -83,7 +85,7 @@ def random_anchors(bank: Bank, scenario: str, count: int, by_difficulty: bool) -
 
 
 def _usable(bank: Bank, scenario: str, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """The positions that may be anchors, with the weight of their subscenario's retired items shared among them."""
+    """Return the positions that may be anchors, and their weights, which include those of the retired items."""
     part, groups = bank.columns[scenario], bank.subscenarios[scenario][1]
     usable = np.flatnonzero(~bank.retired[part] | (np.sum(~bank.retired[part]) < count))
     weights = np.bincount(groups, bank.weights[part])[groups[usable]] / np.bincount(groups[usable])[groups[usable]]

@@ -1,10 +1,11 @@
-"""Fitting a bank."""
+"""A bank is fitted to reference models' responses, or made of items alone."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from tinyops.bank.about import About
 from tinyops.bank.bank import Bank, columns_by_scenario
 from tinyops.bank.fits import Fit
 from tinyops.config import validating
@@ -37,14 +38,31 @@ def fit_bank(
     weighting: Weighting | None = None,
     metric: Metrics = None,
 ) -> Bank:
-    """Fit a bank that estimates each scenario's score from `anchors` items, and cross-validate it.
+    """Fit a bank that estimates each scenario's score from a few items, and cross-validate it.
 
-    Each item counts equally, unless its protocol declares or `weighting` asks that each `"subscenario"` does.
+    Args:
+        responses: Reference models' scores on every item, as tables or logs. About 40 models make a useful bank.
+        items: The items, with their scenarios and text. By default they are the responses' columns, in one scenario.
+        anchors: How many items to ask per scenario.
+        method: How the items are picked: `staged`, `adaptive`, `paper`, `correctness` or `random`.
+        seed: The seed of every random choice in the fit.
+        protocol: A protocol's name or file, or one for each scenario. Without it, the bank cannot prompt a model.
+        fewshot: Solved examples to draw shots from.
+        shots: The number of shots, in place of the protocol's.
+        weighting: What counts equally, `"item"` or `"subscenario"`. By default the protocol says, or else items do.
+        metric: Which metric to read, where logs have several.
+
+    Returns:
+        The bank, which `save(folder)` writes.
+
+    Example:
+        bank = tinyops.fit_bank("responses.csv", "items.jsonl", protocol="arc_challenge", fewshot="train.jsonl")
+        bank.save("banks/arc")
     """
     fit = _asked_for(method, anchors, weighting, seed)
     reference = read_reference(responses, items, metric)
     bank = _unfitted(reference.items, fit, seed, protocol, fewshot, shots, weighting)
-    about = {"metric": [metric] if isinstance(metric, str) else list(metric)} if metric else {}
+    about: About = {"metric": [metric] if isinstance(metric, str) else list(metric)} if metric else {}
     return fit_reference(replace(bank, about=about), reference)
 
 
@@ -82,7 +100,7 @@ def bank_without_reference(
     shots: int | None = None,
     weighting: Weighting | None = None,
 ) -> Bank:
-    """A bank of items alone, which asks every model the same stratified random ones."""
+    """Return a bank of items alone, which asks every model the same stratified random ones."""
     fit = _asked_for("random", anchors, weighting, seed).model_copy(update={"beats_random": False})
     bank = _unfitted(read_items(items), fit, seed, protocol, fewshot, shots, weighting)
     return with_anchors(bank, anchors, None, None)
@@ -124,7 +142,7 @@ def _calibrate(bank: Bank, scores: np.ndarray, dimensions: int) -> gp_irt.Irt:
 
 
 def _tried(bank: Bank, scores: np.ndarray, held: np.ndarray, dimensions: int) -> Calibration:
-    """Fitted without the held models, each of which then shows half of its answers to have the rest predicted."""
+    """Fit without the `held` models, and measure the error in predicting half of their answers from the rest."""
     irt = _calibrate(bank, scores[~held], dimensions)
     shown = np.random.default_rng(bank.seed).random(len(bank.items)) < 0.5
     predicted = np.array([irt.predict(np.where(shown, row, np.nan)) for row in scores[held]])

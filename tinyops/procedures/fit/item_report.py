@@ -1,4 +1,4 @@
-"""Which of a bank's items are fit to judge a model by."""
+"""The item report says which of a bank's items are fit to judge a model by."""
 
 import json
 from typing import Any
@@ -18,7 +18,7 @@ INVERTED_Z = -2.33
 
 
 def item_report(bank: Bank) -> list[dict[str, Any]]:
-    """A row for each item with reference answers: its `STATISTICS` and which `ITEM_FLAGS` it raises."""
+    """Return a row for each item with reference answers, with its `STATISTICS` and the `ITEM_FLAGS` that it raises."""
     if not bank.staged:
         raise BankError("The bank has no reference models, so nothing is known of its items. Run `tinyops bank fit`.")
     rows: list[dict[str, Any]] = []

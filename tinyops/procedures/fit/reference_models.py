@@ -1,4 +1,4 @@
-"""The reference models' answers, lined up with the items and checked."""
+"""The reference models' answers are read, lined up with the items, and checked."""
 
 import re
 from collections.abc import Sequence
@@ -24,6 +24,8 @@ LARGEST_FAMILY = 1 / 4
 
 @dataclass(frozen=True)
 class Reference:
+    """The scores of the reference models on the items."""
+
     items: tuple[Item, ...]
     labels: pd.DataFrame
     """A row per model: `model`, and whichever of `date`, `run` and `step` are known."""
@@ -63,6 +65,7 @@ class Reference:
 
 
 def read_reference(responses: Source | Sequence[Source], items: Source | None, metric: Metrics = None) -> Reference:
+    """Read the responses, and refuse them if an item or a scenario has too few answers."""
     sources = [responses] if isinstance(responses, str | Path | pd.DataFrame) else list(responses)
     if not sources:
         raise InputError("No responses were given. Give a table with a row per model and a column per item.")

@@ -1,9 +1,10 @@
-"""A fitted bank under another weighting, with no refit."""
+"""A fitted bank can take another weighting without a refit."""
 
 from dataclasses import replace
 
 import numpy as np
 
+from tinyops.bank.about import About
 from tinyops.bank.bank import Bank
 from tinyops.errors import BankError
 from tinyops.procedures.fit.assemble import random_anchors
@@ -24,7 +25,7 @@ def reweighted(bank: Bank, weighting: Weighting | None) -> Bank:
             f"The {fits[fixed[0]].method!r} anchors of {fixed[0]!r} stand for another weighting than {weighting!r}. "
             f"Fit the bank with --weighting {weighting}."
         )
-    about = {**bank.about, "reweighted": changed}
+    about: About = {**bank.about, "reweighted": changed}
     bank = replace(bank, fits={**bank.fits, **{name: fits[name] for name in changed}}, about=about)
     arrays = {
         f"{name}/random/{part}": array

@@ -1,4 +1,4 @@
-"""Cross-validation: measuring reference models that a fit has not seen, to set a bank's caution and its intervals."""
+"""Cross-validation measures reference models that a fit has not seen, to set a bank's caution and its intervals."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -9,7 +9,7 @@ import numpy as np
 from tinyops.bank.bank import Bank
 from tinyops.bank.fits import Fit, ValidationResult
 from tinyops.procedures.fit.assemble import Calibration, with_anchors, with_parameters
-from tinyops.procedures.measure.estimators import estimate_scenarios
+from tinyops.procedures.measure.estimate import estimate_scenarios
 from tinyops.procedures.measure.rounds import rounds
 from tinyops.stats.belief import believe
 from tinyops.stats.constants import CAUTIONS, CLEARLY, PRIOR_TRIALS, REACH_PER_MEAN, REACH_QUANTILE, STAGED_REACH
@@ -19,26 +19,30 @@ FOLDS = 4
 BUDGETS = (0.25, 0.5, 2)
 """The other numbers of anchors that are checked, as multiples of the bank's."""
 MOST_TESTED = {"families": 24, "strongest": 20, "other budgets": 10}
-"""Of each fold."""
+"""The most held-out models that are measured in each fold."""
 FEWEST_TRUSTED = 15
 """Fewer reference models than this cannot show that a bank beats random items."""
 
 
 @dataclass(frozen=True)
 class Fold:
+    """The reference models that one fit is made without."""
+
     held_out: Literal["families", "strongest"]
     held: np.ndarray  # (models,) mask
 
 
 @dataclass(frozen=True)
 class _Trial:
+    """One held-out model, measured by a bank that was fitted without it."""
+
     held_out: Literal["families", "strongest"]
     bank: Bank
     row: np.ndarray  # (items,) all of the model's scores
     given: np.ndarray  # (items,) those that it was asked for
 
     def truth(self, scenario: str) -> float | None:
-        """None where too much is missing to know it."""
+        """Return the model's true score, or None where too many answers are missing to know it."""
         part = self.bank.columns[scenario]
         seen = part[~np.isnan(self.row[part])]
         if len(seen) < 0.8 * len(part) or scenario not in self.bank.staged or np.isnan(self.given[part]).all():
@@ -47,7 +51,7 @@ class _Trial:
 
 
 def make_folds(families: np.ndarray, scores: np.ndarray, rng: np.random.Generator) -> list[Fold]:
-    """Whole families, dealt into folds of about one size, and last the strongest fifth of the models."""
+    """Deal whole families into folds of about one size, and add a fold of the strongest fifth of the models."""
     sizes, fold_of = np.bincount(families), np.zeros(families.max() + 1, int)
     loads = np.zeros(FOLDS)
     for family in sorted(rng.permutation(len(sizes)), key=lambda family: -sizes[family]):
@@ -60,7 +64,7 @@ def make_folds(families: np.ndarray, scores: np.ndarray, rng: np.random.Generato
 
 
 def validated(bank: Bank, scores: np.ndarray, folds: Sequence[Fold], calibration: Calibration | None) -> dict[str, Fit]:
-    """The bank's fits with what the folds show. `calibration` must not have seen the held-out models."""
+    """Return the bank's fits with what the folds show. `calibration` must not have seen the held-out models."""
     trials = [trial for fold in folds for trial in _trials(bank, scores, fold, calibration)]
     own = [trial for trial in trials if trial.bank.anchors == bank.anchors]
     tuning = {scenario: _tuning(scenario, own) for scenario in bank.columns}
@@ -107,7 +111,7 @@ def _trials(bank: Bank, scores: np.ndarray, fold: Fold, calibration: Calibration
 
 
 def _tuning(scenario: str, trials: Sequence[_Trial]) -> dict[str, float]:
-    """The caution with clearly the least error, and the reach that would have covered 95% of the errors."""
+    """Return the caution with clearly the least error, and the half-width that would have covered 95% of the errors."""
     judged = [(trial, truth) for trial in trials if (truth := trial.truth(scenario)) is not None]
     beliefs = [believe(one.bank.staged[scenario], one.given[one.bank.columns[scenario]]) for one, _ in judged]
     if len(beliefs) < 2 or min(belief.spread for belief in beliefs) == 0:
@@ -129,7 +133,7 @@ def _beats_random(outcomes: Sequence[tuple[float, float, bool]], models: int) ->
 
 
 def _upper_bound(values: np.ndarray) -> float:
-    """Of their mean, at about 93%."""
+    """Return an upper confidence bound of the values' mean, at about 93%."""
     return float(values.mean() + CLEARLY * values.std(ddof=1) / np.sqrt(len(values)))
 
 

@@ -1,4 +1,4 @@
-"""Deciding whether a candidate may replace the champion, from as few items as the error rate allows."""
+"""A sequential test decides whether a candidate may replace the champion, from as few items as it can."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,6 @@ from tinyops.errors import InputError
 from tinyops.procedures.gate.pair import ModelPair
 from tinyops.procedures.gate.policy import MEAN, Policy, PolicyRef, Rule, load_policy
 from tinyops.procedures.gate.verdict import Outcome, RuleResult, Verdict
-from tinyops.procedures.measure.sampling import sampled_scenarios
 from tinyops.records import Ask
 from tinyops.stats.sequential import Forecast, TotalTest, draw
 
@@ -30,9 +29,24 @@ def decide(
     *,
     policy: PolicyRef | None = None,
 ) -> Verdict:
-    """Test that the mean drops by less than `margin` (0.01) at a one-sided `alpha` (0.05), or test a `policy`.
+    """Test whether a candidate may replace the champion, asking only until the answer is clear.
 
-    Where answers are sampled, every call of an `ask` must draw new ones. Without a champion, the floors decide.
+    Args:
+        bank: The bank whose items are drawn.
+        ask_candidate: A function from item ids to the candidate's scores. Where they are sampled, each call draws anew.
+        ask_champion: The same for the champion. With None, only a policy's floors decide.
+        margin: The mean must drop by less than this, by default 0.01.
+        alpha: The most that the chance of a wrong pass, and of a wrong fail, may be, by default 0.05.
+        seed: The seed that draws the items.
+        policy: A policy or its YAML file, in place of `margin` and `alpha`.
+
+    Returns:
+        A verdict, whose `outcome` is `pass`, `fail` or `inconclusive`.
+
+    Example:
+        >>> right, wrong = (lambda ids: [1] * len(ids)), (lambda ids: [0] * len(ids))
+        >>> tinyops.decide(tinyops.load_bank("starter"), ask_candidate=right, ask_champion=wrong).outcome
+        'pass'
     """
     if policy is None:
         policy = _margin_policy(0.01 if margin is None else margin, 0.05 if alpha is None else alpha)
@@ -81,8 +95,9 @@ def _margin_policy(margin: float, alpha: float) -> Policy:
 
 
 def sampled_items(bank: Bank, policy: Policy) -> np.ndarray:
+    """Return a mask of the items that can get another score when they are asked again."""
     sampled = np.full(len(bank.items), policy.sampled)
-    for scenario in sampled_scenarios(bank.protocols):
+    for scenario in bank.sampled_scenarios:
         sampled[bank.columns[scenario]] = True
     return sampled
 
@@ -108,6 +123,7 @@ class _RuleTest:
         return not self.side and bool(self.test.open.any())
 
     def observe(self, drawn: np.ndarray, chances: np.ndarray, forecast: Forecast, values: np.ndarray) -> None:
+        """Take in the values of a batch of drawn items."""
         mine = self.test.open[drawn]
         self.asked += int(mine.sum())
         self.missing += int((values[0] < values[1])[mine].sum())
@@ -115,6 +131,7 @@ class _RuleTest:
         self.side = self.test.side()
 
     def check(self, ending: str) -> RuleResult:
+        """Return the rule's result. `ending` says why the test stopped, if it is undecided."""
         notes = [ending] * self.can_go_on + [f"{self.missing} of its items lack an answer"] * bool(self.missing)
         outcome: Outcome = "pass" if self.side > 0 else "fail" if self.side < 0 else "inconclusive"
         return RuleResult(self.rule, outcome, *self.test.summary(), self.asked, "; ".join(notes))

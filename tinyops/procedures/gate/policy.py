@@ -1,4 +1,4 @@
-"""What a candidate must show to be promoted."""
+"""A policy says what a candidate must show to be promoted."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,7 +15,7 @@ Share = Annotated[float, Field(ge=0, lt=1, strict=True)]
 
 
 class Rule(Frozen):
-    """Scores are in [0, 1], so one point is 0.01."""
+    """One condition on a score, or on its difference from the champion's. One point is 0.01."""
 
     scenario: str = MEAN
     """A scenario's name, `mean` for the mean of the scenarios, or `each` for one such rule per scenario."""
@@ -50,6 +50,8 @@ class Rule(Frozen):
 
 
 class Policy(Frozen):
+    """A gate's rules, with its error rate and budget."""
+
     rules: tuple[Rule, ...] = (Rule(max_drop=0.01),)
     alpha: Annotated[float, Field(gt=0, lt=0.5)] = 0.05
     """The most that the chance of a wrong pass may be, and likewise that of a wrong fail."""
@@ -73,7 +75,7 @@ class Policy(Frozen):
         return self
 
     def rules_for(self, scenarios: Sequence[str], has_champion: bool) -> list[Rule]:
-        """The rules with `each` spelt out, checked against what there is to judge by."""
+        """Return the rules with `each` spelt out, having checked that they can be judged."""
         if unknown := {rule.scenario for rule in self.rules} - {MEAN, EACH, *scenarios}:
             raise InputError(
                 f"The policy has a rule for {min(unknown)!r}, which the bank lacks. "
@@ -93,6 +95,7 @@ PolicyRef = Policy | dict[str, object] | str | Path
 
 
 def load_policy(ref: PolicyRef) -> Policy:
+    """Return a checked policy, from a YAML file or a dictionary."""
     if isinstance(ref, Policy | dict):
         with validating("The policy"):
             return Policy.model_validate(ref)

@@ -1,4 +1,4 @@
-"""What a gate found."""
+"""A verdict is what a gate found, rule by rule."""
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
@@ -29,6 +29,8 @@ class RuleResult:
 
 @dataclass(frozen=True)
 class Verdict:
+    """The results of a gate's rules, and the `outcome` that follows from the blocking ones."""
+
     checks: tuple[RuleResult, ...]
     asked: int
     """How many answers the candidate gave."""
@@ -44,7 +46,7 @@ class Verdict:
         return "fail" if "fail" in outcomes else "inconclusive" if "inconclusive" in outcomes else "pass"
 
     def doubting(self, reason: Callable[[RuleResult], str]) -> Verdict:
-        """The verdict with every check inconclusive for which there is a `reason`."""
+        """Return the verdict with every result made inconclusive for which `reason` gives a text."""
         checks = (
             replace(check, outcome="inconclusive", note=note)
             if check.outcome != "skipped" and (note := reason(check))
@@ -54,5 +56,6 @@ class Verdict:
         return replace(self, checks=tuple(checks))
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the verdict as JSON."""
         checks = [vars(check) | {"rule": check.rule.model_dump(exclude_none=True)} for check in self.checks]
         return {"outcome": self.outcome} | asdict(self) | {"checks": checks}

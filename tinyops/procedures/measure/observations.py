@@ -1,35 +1,64 @@
-"""One model's answers so far, lined up with a bank's items."""
+"""Whatever an `ask` returns enters the statistics here, where it is checked and lined up with the bank's items."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
 from tinyops.bank.bank import Bank
 from tinyops.errors import InputError
-from tinyops.records import Ask
+from tinyops.records import Ask, Evidence
+
+MOST_MISSING = 0.1
+"""The share of the items asked that may be left without a score."""
 
 
 class Observations:
-    def __init__(self, bank: Bank, ask: Ask) -> None:
-        self._bank, self._ask = bank, ask
-        self.totals, self.counts = np.zeros((2, len(bank.items)))
+    """One model's evidence so far. Every array has an entry for each of the bank's items."""
 
-    def ask(self, columns: np.ndarray) -> np.ndarray:
-        """The scores of the items in `columns`. An item that stands there twice is asked in two calls."""
+    def __init__(self, bank: Bank) -> None:
+        self.bank = bank
+        self.asked = np.zeros(len(bank.items), bool)
+        self.totals, self.counts = np.zeros((2, len(bank.items)))
+        self.scores = np.full(len(bank.items), np.nan)
+        """Each item's average score, or NaN where it has none."""
+        self.log_likelihoods: dict[int, np.ndarray] = {}
+        """One for each choice, by the item's column, where the model gave them."""
+
+    def ask(self, ask: Ask, columns: np.ndarray) -> np.ndarray:
+        """Ask the items in `columns` and return their scores. An item that stands there twice is asked in two calls."""
         scores, waiting = np.empty(len(columns)), np.arange(len(columns))
         while len(waiting):
             firsts = np.sort(np.unique(columns[waiting], return_index=True)[1])
-            scores[waiting[firsts]] = self._ask_once(columns[waiting[firsts]])
+            now = columns[waiting[firsts]]
+            scores[waiting[firsts]] = self.add(now, ask(self.bank.ids_of(now)))
             waiting = np.delete(waiting, firsts)
         return scores
 
-    @property
-    def averages(self) -> np.ndarray:
-        """Of every item, with NaN where there is no answer."""
-        return np.divide(self.totals, self.counts, out=np.full(len(self.totals), np.nan), where=self.counts > 0)
-
-    def _ask_once(self, columns: np.ndarray) -> np.ndarray:
-        scores = np.asarray(self._ask([self._bank.items[column].item_id for column in columns]), dtype=float)
-        if scores.shape != columns.shape or ((scores < 0) | (scores > 1)).any():
-            raise InputError("`ask` must return one score in [0, 1] for each id, or NaN where there is no answer.")
+    def add(self, columns: np.ndarray, given: Sequence[float | Evidence]) -> np.ndarray:
+        """Take in the evidence on these distinct items, and return their scores."""
+        scores = _checked(self.bank.ids_of(columns), given)
+        self.asked[columns] = True
         self.totals[columns] += np.nan_to_num(scores)
         self.counts[columns] += ~np.isnan(scores)
+        np.divide(self.totals, self.counts, out=self.scores, where=self.counts > 0)
+        for column, one in zip(columns.tolist(), given, strict=True):
+            if isinstance(one, Evidence) and one.log_likelihoods is not None:
+                self.log_likelihoods[column] = np.array(one.log_likelihoods, dtype=float)
         return scores
+
+    @property
+    def failed(self) -> np.ndarray:
+        """A mask of the items that were asked and got no score."""
+        return self.asked & np.isnan(self.scores)
+
+
+def _checked(ids: Sequence[str], given: Sequence[float | Evidence]) -> np.ndarray:
+    try:
+        scores = np.array(given, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise InputError("A score is not a number. Give a number from 0 to 1 for each item.") from error
+    if scores.shape != (len(ids),):
+        raise InputError(f"{len(ids)} items were asked, and {scores.size} scores came back. Return one per item.")
+    if len(bad := np.flatnonzero((scores < 0) | (scores > 1))):
+        raise InputError(f"The score of item {ids[int(bad[0])]!r} is {scores[bad[0]]:g}. Give a number from 0 to 1.")
+    return scores

@@ -1,4 +1,4 @@
-"""What a bank expects of a model on every item."""
+"""A bank predicts a model's score on every item from its answers to a few."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from tinyops.stats.belief import believe
 
 
 def expected_scores(bank: Bank, scores: np.ndarray) -> np.ndarray:
-    """Every item's expected score, from a model's (items,) scores with NaN where it has not answered.
+    """Return every item's expected score, from a model's (items,) scores with NaN where it has not answered.
 
     An answered item gets its prediction too, not its answer.
     """

@@ -1,4 +1,4 @@
-"""Which items to ask, round by round."""
+"""The items to ask are picked round by round, each round by the answers so far."""
 
 import math
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ from tinyops.stats.picking import next_items, opening_size
 def rounds(
     bank: Bank, scores: np.ndarray, width: float | None = None, seed: int = 0
 ) -> Iterator[tuple[np.ndarray, bool]]:
-    """Each round's columns, and whether it is surely the last. The caller writes its answers into `scores`."""
+    """Yield each round's columns, and whether it is surely the last. The caller writes its answers into `scores`."""
     plans = {scenario: _counts(bank, scenario, width) for scenario in bank.columns}
     spent = np.zeros(len(scores), bool)
     while plans:

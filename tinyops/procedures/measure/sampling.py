@@ -1,4 +1,4 @@
-"""Measuring a model whose answers are sampled, by asking each item several times."""
+"""A model whose answers are sampled is measured by asking each item several times."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -10,13 +10,13 @@ import numpy as np
 from tinyops.bank.bank import Bank
 from tinyops.errors import InputError
 from tinyops.procedures.measure.measure import measure
-from tinyops.protocols.protocol import Protocol
-from tinyops.records import Ask
+from tinyops.records import Ask, Evidence
 from tinyops.results import Result
 from tinyops.stats.bayes import Posterior, pass_at_k, posterior_from_counts
 
-AskForTrial = Callable[[int], Ask]
-Trials = Mapping[str, Sequence[float]]
+AskInTrial = Callable[[Sequence[str], int], Sequence[float | Evidence]]
+"""An `Ask` that also takes the number of the trial."""
+Trials = Mapping[str, Sequence[float | Evidence]]
 """Each item's score in every trial."""
 
 
@@ -32,13 +32,14 @@ class Samples:
     """Pass@k for k = 1, 2, 4, ... and the most that every item allows. Empty unless all scores are 0 or 1."""
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the statistics as JSON."""
         return asdict(self)
 
 
 def measure_sampled(
-    bank: Bank, ask_for_trial: AskForTrial, samples: int, sample_width: float | None = None, **options: Any
+    bank: Bank, ask_in_trial: AskInTrial, samples: int, sample_width: float | None = None, **options: Any
 ) -> tuple[Result, dict[str, Samples]]:
-    """`measure`, with `options`, on each item's average over `samples` trials.
+    """Run `measure`, with `options`, on each item's average over `samples` trials.
 
     With `sample_width`, a scenario gets no more trials once its Bayes@N interval is that narrow.
     """
@@ -47,19 +48,18 @@ def measure_sampled(
     if sample_width is not None and not 0 < sample_width <= 1:
         raise InputError(f"The wanted width must be above 0 and at most 1, not {sample_width}. 5 points is 0.05.")
     wanted = dict.fromkeys(bank.scenarios, samples if sample_width is None else 1)
-    trials: dict[str, list[float]] = {}
+    trials: dict[str, list[float | Evidence]] = {}
 
-    def ask(ids: Sequence[str]) -> list[float]:
-        needs = {item: wanted[bank.items[bank.column_of[item]].scenario] for item in ids}
+    def ask(ids: Sequence[str]) -> list[Evidence]:
+        needs = {item: wanted[bank.item(item).scenario] for item in ids}
         for trial in range(max(needs.values(), default=0)):
             if due := [item for item, need in needs.items() if len(trials.setdefault(item, [])) == trial < need]:
-                for item, score in zip(due, ask_for_trial(trial)(due), strict=True):
-                    trials[item].append(float(score))
-        found = averages({item: trials[item] for item in ids})
-        return [found.get(item, np.nan) for item in ids]
+                for item, score in zip(due, ask_in_trial(due, trial), strict=True):
+                    trials[item].append(score)
+        return [average(trials[item]) for item in ids]
 
     while True:
-        fewest = min(wanted[scenario] for scenario in sampled_scenarios(bank.protocols) or wanted)
+        fewest = min(wanted[scenario] for scenario in bank.sampled_scenarios or wanted)
         result = measure(bank, ask, samples=fewest, **options)
         found = summarise_trials(bank, {item: trials[item] for item in result.answers if item not in result.audit})
         wide = [
@@ -73,26 +73,25 @@ def measure_sampled(
             wanted[scenario] += 1
 
 
-def sampled_scenarios(protocols: Mapping[str, Protocol]) -> list[str]:
-    return [scenario for scenario, protocol in protocols.items() if getattr(protocol.scoring, "temperature", 0)]
-
-
-def fresh_trials(ask_for_trial: AskForTrial) -> Ask:
-    """An `ask` of which every call is a new trial."""
+def fresh_trials(ask_in_trial: AskInTrial) -> Ask:
+    """Return an `ask` of which every call is a new trial."""
     numbers = count()
-    return lambda ids: ask_for_trial(next(numbers))(ids)
+    return lambda ids: ask_in_trial(ids, next(numbers))
 
 
-def averages(trials: Trials) -> dict[str, float]:
-    """Each item's mean over the trials that have a score. Items with none are left out."""
-    return {item: float(np.nanmean(scores)) for item, scores in trials.items() if not np.isnan(scores).all()}
+def average(trials: Sequence[float | Evidence]) -> Evidence:
+    """Return an item's mean over the trials that have a score, with the first one's log-likelihoods."""
+    scores = np.array(trials, dtype=float)
+    mean = np.nan if np.isnan(scores).all() else float(np.nanmean(scores))
+    return Evidence(mean, trials[0].log_likelihoods if isinstance(trials[0], Evidence) else None)
 
 
 def summarise_trials(bank: Bank, trials: Trials) -> dict[str, Samples]:
-    """Bayes@N, avg@N and Pass@k of each scenario that has a score in `trials`."""
-    by_scenario: dict[str, list[Sequence[float]]] = {}
-    for item in averages(trials):
-        by_scenario.setdefault(bank.items[bank.column_of[item]].scenario, []).append(trials[item])
+    """Return Bayes@N, avg@N and Pass@k for each scenario that has a score in `trials`."""
+    by_scenario: dict[str, list[np.ndarray]] = {}
+    for item, own in trials.items():
+        if not np.isnan(scores := np.array(own, dtype=float)).all():
+            by_scenario.setdefault(bank.item(item).scenario, []).append(scores)
     return {
         scenario: _summarise(np.array(list(zip_longest(*rows, fillvalue=np.nan)), dtype=float).T)
         for scenario, rows in by_scenario.items()

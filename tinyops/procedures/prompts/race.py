@@ -1,4 +1,4 @@
-"""Comparing prompt templates on one model, with most of the answers spent on those that could be best."""
+"""Prompt templates are raced on one model, with most of the answers spent on those that could be best."""
 
 import itertools
 from collections.abc import Collection, Mapping, Sequence
@@ -9,8 +9,7 @@ import numpy as np
 
 from tinyops.bank.bank import Bank
 from tinyops.errors import EngineError, InputError
-from tinyops.procedures.measure.measure import MOST_MISSING
-from tinyops.procedures.measure.observations import Observations
+from tinyops.procedures.measure.observations import MOST_MISSING, Observations
 from tinyops.procedures.measure.predict import expected_scores
 from tinyops.records import Ask
 from tinyops.stats.race import chances_of_best, posterior_scores, ranks
@@ -43,6 +42,8 @@ class Standing:
 
 @dataclass(frozen=True)
 class Race:
+    """The templates' standings at the end of a race."""
+
     standings: tuple[Standing, ...]
     """The best first."""
     spread: float
@@ -73,6 +74,7 @@ class Race:
         return f"{lead}, and the last, {last.template}, is {gap}."
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the standings and the finding as JSON."""
         return asdict(self) | {"tied": list(self.tied), "finding": self.finding}
 
 
@@ -93,7 +95,7 @@ def race(
     check_size(len(asks), items)
     rng = np.random.default_rng(seed)
     parts = [bank.columns[scenario] for scenario in scenarios or bank.scenarios]
-    ledgers = [Observations(bank, ask) for ask in asks.values()]
+    observed = [Observations(bank) for _ in asks]
     asked = np.zeros((len(asks), len(bank.items)), dtype=bool)
     is_sampled = np.array([name in sampled for name in asks])
     keys = rng.exponential(size=len(bank.items)) / bank.weights
@@ -102,15 +104,15 @@ def race(
     def ask(template: int, queues: list[np.ndarray], count: int) -> None:
         columns = np.concatenate([queue[~asked[template, queue]][:count] for queue in queues])
         asked[template, columns] = True
-        ledgers[template].ask(columns)
-        if (answered := int(ledgers[template].counts.sum())) < (1 - MOST_MISSING) * asked[template].sum():
+        observed[template].ask(list(asks.values())[template], columns)
+        if (answered := int(observed[template].counts.sum())) < (1 - MOST_MISSING) * asked[template].sum():
             raise EngineError(
                 f"Template {list(asks)[template]!r} got answers to only {answered} of {asked[template].sum()} items. "
                 "Check the model's log."
             )
 
     def posterior() -> np.ndarray:
-        scores = np.array([ledger.averages for ledger in ledgers])
+        scores = np.array([one.scores for one in observed])
         expected = expected_scores(bank, np.ma.masked_invalid(scores).mean(axis=0).filled(np.nan))
         draws = [posterior_scores(scores[:, p], expected[p], bank.weights[p], is_sampled, rng) for p in parts]
         return np.mean(draws, axis=0).clip(0, 1)
@@ -133,10 +135,11 @@ def race(
         for template in contenders:
             ask(template, orders, max(1, left // (max(1, ROUNDS - number) * len(contenders) * len(parts))))
         draws = posterior()
-    return _standings(list(asks), draws, [int(ledger.counts.sum()) for ledger in ledgers])
+    return _standings(list(asks), draws, [int(one.counts.sum()) for one in observed])
 
 
 def check_size(templates: int, items: int) -> None:
+    """Refuse too few or too many templates, or too few items for each."""
     if not 2 <= templates <= MOST_TEMPLATES:
         raise InputError(f"A comparison takes 2 to {MOST_TEMPLATES} templates, not {templates}. Change the list.")
     if items < FEWEST_ITEMS:

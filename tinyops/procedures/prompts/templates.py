@@ -1,4 +1,4 @@
-"""Prompt templates, each a list of changes to a bank's protocols."""
+"""A prompt template is a list of changes to a bank's protocols."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -15,7 +15,7 @@ TemplatesRef = str | Path | Sequence[Mapping[str, Any]]
 
 
 def read_templates(ref: TemplatesRef) -> dict[str, Mapping[str, Any]]:
-    """By name."""
+    """Return the templates of a YAML file or a list, by name."""
     source, listed = (ref, read_yaml(Path(ref))) if isinstance(ref, str | Path) else ("The templates", ref)
     if not isinstance(listed, list | tuple):
         raise InputError(f"{source} must be a list, with an entry such as `- name: plain` for each template.")
@@ -31,7 +31,7 @@ def read_templates(ref: TemplatesRef) -> dict[str, Mapping[str, Any]]:
 def apply_template(
     bank: Bank, template: Mapping[str, Any], scenarios: Sequence[str], examples: Sequence[Item] = ()
 ) -> dict[str, Protocol]:
-    """The scenarios' protocols under a template, checked against every item. `examples` are to draw shots from."""
+    """Return the scenarios' protocols under a template, checked against every item. Shots come from `examples`."""
     protocols = {}
     for scenario in scenarios:
         own = bank.protocols[scenario].model_dump() if scenario in bank.protocols else {}

@@ -1,4 +1,4 @@
-"""The `--full` evaluations in MLflow, as reference models' responses."""
+"""The `--full` evaluations in MLflow can serve as reference models' responses."""
 
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
@@ -18,17 +18,17 @@ SCHEMES = ("runs:/", "experiments:/")
 
 
 def full_responses(services: Services, refs: Sequence[str], prepared: PreparedBank) -> pd.DataFrame:
-    """A row for each set of weights that was asked these very prompts, under these protocols."""
+    """Return a row of scores for each set of weights that was asked the bank's very prompts."""
     rows: dict[str, dict[str, Any]] = {}
     skipped = 0
     for run_id in dict.fromkeys(run_id for ref in refs for run_id in _run_ids(services, ref)):
         run_log = services.run_log(run_id)
         for record in run_log.records("full"):
-            same = prepared.shares_protocols(record.bank) and {
+            same = record.bank.has_protocols_of(prepared.identity) and {
                 answer.item_id for answer in filter(prepared.would_ask, run_log.answers(record))
             }
             if same:
-                scores = {item: score for item, score in record.result["answers"].items() if item in same}
+                scores = {item: score for item, score in record.result.answers.items() if item in same}
                 rows.setdefault(record.origin.fingerprint, labels_of(record) | scores)
             skipped += not same
     other = f"{skipped} full evaluations are of other items or under another protocol"
@@ -47,6 +47,7 @@ def _run_ids(services: Services, ref: str) -> Iterator[str]:
 
 
 def labels_of(record: Record) -> dict[str, Any]:
+    """Return the model's name, date, run and step, as a table of responses has them."""
     return {
         "model": f"{record.origin.checkpoint.rstrip('/').rpartition('/')[2]} {record.origin.fingerprint[:8]}",
         "date": datetime.fromtimestamp(record.time / 1000, UTC).date().isoformat(),

@@ -1,4 +1,4 @@
-"""The text of banks that hold only its hashes: from a file, or from the benchmark's data set on the hub."""
+"""A bank that holds only hashes gets its items' text from a file, or from the benchmark's data set on the hub."""
 
 from collections import Counter
 from collections.abc import Collection, Sequence

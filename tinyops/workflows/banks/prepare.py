@@ -1,14 +1,16 @@
-"""A bank made ready for putting its items to a model."""
+"""A bank is prepared for asking: its items get their text, and its scenarios their protocols."""
 
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tinyops.answering.grading import Grading
 from tinyops.bank.bank import Bank
+from tinyops.bank.identity import BankIdentity
+from tinyops.bank.ref import LONGEST_STORED, BankRef
 from tinyops.errors import BankError, InputError
 from tinyops.procedures.fit.fit_bank import bank_without_reference
 from tinyops.procedures.fit.reweight import reweighted
@@ -21,7 +23,7 @@ from tinyops.readers.items import read_examples
 from tinyops.readers.tables import Source
 from tinyops.records import Answer, Item, Weighting
 from tinyops.workflows.banks.item_text import has_text, with_text
-from tinyops.workflows.banks.resolve import BankLike, as_pinned, resolve_bank
+from tinyops.workflows.banks.resolve import BankLike, resolve_bank
 from tinyops.workflows.banks.text_cache import TextCache
 from tinyops.workflows.services import Services
 
@@ -30,27 +32,23 @@ if TYPE_CHECKING:
 
 
 def metric_name(scenario: str) -> str:
-    """MLflow allows few characters in a name."""
+    """Return the scenario's part of a metric's name, in the few characters that MLflow allows."""
     return re.sub(r"[^\w-]+", "_", scenario)[:100]
 
 
-def weighting_of(identity: Mapping[str, Any]) -> Weighting | None:
-    """Return the weighting that a logged bank was asked for. Release 0.1 weighted bare items by subscenario."""
-    return identity.get("weighting", "subscenario" if identity["ref"].startswith("items ") else None)
-
-
 def through_chat(protocols: Mapping[str, Protocol]) -> dict[str, Protocol]:
+    """Return the protocols with their prompts sent through the model's chat template."""
     return {scenario: protocol.model_copy(update={"chat": True}) for scenario, protocol in protocols.items()}
 
 
 @dataclass(frozen=True)
 class PreparedBank:
-    """Every scenario has a protocol, and every item its text."""
+    """A bank in which every scenario has a protocol, and every item its text."""
 
     bank: Bank
-    ref: str
+    ref: BankRef
     weighting: Weighting | None = None
-    """As it was asked for. The bank has it already."""
+    """The weighting that the user asked for, which has been applied to the bank."""
 
     def __post_init__(self) -> None:
         bank = self.bank
@@ -66,31 +64,25 @@ class PreparedBank:
             raise BankError(f"Two sets of metrics would be named {clash!r} in MLflow. Rename the scenario.")
 
     @cached_property
-    def identity(self) -> dict[str, Any]:
-        protocols = ", ".join(sorted({f"{one.name} {one.digest}" for one in self.bank.protocols.values()}))
-        identity: dict[str, Any] = {
-            "ref": self.ref[:2000],
-            "digest": self.bank.digest,
-            "protocols": protocols[:2000],
-            "weighting": self.weighting,
-        }
-        if any(isinstance(one.scoring, Generation) for one in self.bank.protocols.values()):
-            identity["extractors"] = extractors.VERSION
-        return identity
+    def identity(self) -> BankIdentity:
+        """What the bank's results say of it."""
+        own = self.bank.protocols.values()
+        protocols = ", ".join(sorted({f"{one.name} {one.digest}" for one in own}))[:LONGEST_STORED]
+        version = {"extractors": extractors.VERSION} if any(isinstance(one.scoring, Generation) for one in own) else {}
+        return BankIdentity(
+            ref=self.ref, digest=self.bank.digest, protocols=protocols, weighting=self.weighting, **version
+        )
 
     @cached_property
     def _prompters(self) -> dict[str, Prompter]:
         return {scenario: Prompter(protocol) for scenario, protocol in self.bank.protocols.items()}
 
-    def shares_protocols(self, identity: Mapping[str, Any]) -> bool:
-        """Whether a logged bank, perhaps a combined one, has all of this one's protocols."""
-        return set(self.identity["protocols"].split(", ")) <= set(identity["protocols"].split(", "))
-
     def would_ask(self, answer: Answer) -> bool:
-        """Whether a stored answer is to one of these items, under the very same prompt and decoding."""
+        """Return whether a stored answer is to one of these items, under the same prompt and decoding."""
         return answer.item_id in self.bank.column_of and answer.prompt_digest == self.prompt_for(answer.item_id).digest
 
     def prompt_for(self, item_id: str) -> Prompt:
+        """Render an item's prompt under its scenario's protocol."""
         item = self.bank.items[self.bank.column_of[item_id]]
         return self._prompters[item.scenario](item)
 
@@ -107,12 +99,12 @@ class BankOptions:
     chat: bool = False
     anchors: int | None = None
     weighting: Weighting | None = None
-    """That of an earlier series, which holds unless the settings name another."""
+    """The weighting of an earlier series, which holds unless the settings name another."""
 
     def open(self, services: Services, run_log: RunLog | None = None) -> PreparedBank:
-        """With a run, the bank is the one that the run began with, or this fails."""
+        """Load and prepare the bank. With a run, it must be the bank that the run began with."""
         pinned = run_log.pinned_bank() if run_log else None
-        weighting = services.settings.weighting or self.weighting or (weighting_of(pinned) if pinned else None)
+        weighting = services.settings.weighting or self.weighting or (pinned.lasting_weighting if pinned else None)
         bank, ref = self._from_items(weighting) if self.bank is None else self._from_bank(services, self.bank, pinned)
         bank = reweighted(bank, weighting)
         if self.chat:
@@ -123,7 +115,7 @@ class BankOptions:
             run_log.check_bank(prepared.identity, pinned)
         return prepared
 
-    def _from_items(self, weighting: Weighting | None) -> tuple[Bank, str]:
+    def _from_items(self, weighting: Weighting | None) -> tuple[Bank, BankRef]:
         if self.items is None:
             raise InputError("There is nothing to ask. Give --bank, or --items with --protocol.")
         bank = bank_without_reference(
@@ -134,15 +126,15 @@ class BankOptions:
             shots=self.shots,
             weighting=weighting,
         )
-        return bank, f"items in {self.items}" if isinstance(self.items, str | Path) else "items given in Python"
+        return bank, BankRef.of_items(self.items)
 
-    def _from_bank(self, services: Services, ref: BankLike, pinned: dict[str, Any] | None) -> tuple[Bank, str]:
+    def _from_bank(self, services: Services, ref: BankLike, pinned: BankIdentity | None) -> tuple[Bank, BankRef]:
         if self.anchors:
             raise InputError("A bank has its own number of anchors. Leave --anchors out, or fit another bank.")
-        bank, fixed_ref = resolve_bank(services, as_pinned(ref, pinned["ref"]) if pinned else ref)
+        bank, fixed_ref = resolve_bank(services, ref, pinned.ref if pinned else None)
         kept = TextCache(bank, services.settings)
-        # Release 0.1, which logged no weighting, left out the items that a benchmark had gained.
-        bank = with_text(bank, self.items, kept, adding=not pinned or "weighting" in pinned)
+        # Release 0.1 left out the items that a benchmark had gained.
+        bank = with_text(bank, self.items, kept, adding=not (pinned and pinned.is_of_first_release))
         # A bank that ships no text has no shots either, so the ones that it gets now are its own.
         unshot = {name: one for name, one in bank.protocols.items() if one.shots and not one.examples}
         if not (unshot or self.protocol or self.fewshot is not None or self.shots is not None):

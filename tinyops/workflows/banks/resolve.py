@@ -1,80 +1,73 @@
-"""From a reference to a bank: a folder, a built-in name, `name@alias`, `name/3`, or several joined by `+`."""
+"""A bank is found by its reference: in a folder, among the built-in ones, or in MLflow's registry."""
 
-import re
 from pathlib import Path
 from typing import Any
 
-from tinyops.bank.bank import Bank
-from tinyops.bank.storage import MANIFEST, read_bank
+from tinyops.bank.bank import Bank, read_bank
+from tinyops.bank.ref import BUILT_IN, MANIFEST, BankRef
 from tinyops.errors import BankError
 from tinyops.procedures.fit.reweight import reweighted
 from tinyops.settings import load_settings
 from tinyops.workflows.services import Services
 
-BUILT_IN = {
-    path.parent.name: path.parent for path in sorted(Path(__file__).parents[2].glob(f"builtin_banks/*/{MANIFEST}"))
-}
-BankLike = Bank | str | Path
-_REGISTERED = re.compile(r"(\w[\w.-]*)(?:@([\w-]+)|/(\d+))?")
+BankLike = Bank | BankRef | str | Path
 
 
 def load_bank(ref: BankLike, **settings: Any) -> Bank:
-    """Return the bank that `ref` names, under the setting `weighting` if that is given."""
+    """Load a bank.
+
+    Args:
+        ref: A folder, a built-in name, `NAME@ALIAS` or `NAME/VERSION` in MLflow, or several joined by `+`.
+        **settings: Any of `tinyops.settings.Settings`, such as `tracking_uri` and `weighting`, and `config`.
+
+    Returns:
+        The bank, checked against its content hash.
+
+    Example:
+        >>> tinyops.load_bank("starter").scenarios
+        ('reading', 'sequences', 'arithmetic')
+    """
     services = Services(load_settings(**settings))
     return reweighted(resolve_bank(services, ref)[0], services.settings.weighting)
 
 
-def resolve_bank(services: Services, ref: BankLike) -> tuple[Bank, str]:
-    """The bank, and a reference to it that no later promotion changes."""
-    if isinstance(ref, Bank):
-        return ref, "a bank given in Python"
-    ref, folder = str(ref), Path(ref).expanduser()
-    if (folder / MANIFEST).is_file():
-        return read_bank(folder), str(folder.absolute())
-    if ref in BUILT_IN:
-        return read_bank(BUILT_IN[ref]), ref
-    if "+" in ref and not folder.exists():
+def resolve_bank(services: Services, given: BankLike, pinned: BankRef | None = None) -> tuple[Bank, BankRef]:
+    """Return the bank, and a reference to it that no later promotion changes.
+
+    An alias stands for the version that `pinned`, the bank that a run began with, has of the same name.
+    """
+    if isinstance(given, Bank):
+        return given, BankRef.of_object()
+    ref = given if isinstance(given, BankRef) else BankRef.parse(given)
+    ref = ref.pinned_to(pinned) if pinned else ref
+    if ref.kind == "combined":
         from tinyops.bank.combine import combine_banks
 
-        banks, refs = zip(*(resolve_bank(services, part) for part in ref.split("+")), strict=True)
-        return combine_banks(banks), "+".join(refs)
-    if match := _REGISTERED.fullmatch(ref):
-        from tinyops.tracking.banks import CURRENT, BankRegistry
-
-        registry = BankRegistry(services.store)
-        version = registry.find(match[1], match[2] or match[3] or CURRENT)
-        return registry.download(version), f"{version.name}/{version.version}"
+        banks, parts = zip(*(resolve_bank(services, part) for part in ref.parts), strict=True)
+        return combine_banks(banks), BankRef(kind="combined", parts=parts)
+    if ref.kind == "registered":
+        version = services.banks.find(ref.name, ref.alias or ref.version)
+        return services.banks.download(version), BankRef(kind="registered", name=ref.name, version=version.version)
+    if ref.kind == "built-in":
+        return read_bank(BUILT_IN[ref.name]), ref
+    if ((folder := Path(ref.name).expanduser()) / MANIFEST).is_file():
+        return read_bank(folder), BankRef(kind="folder", name=str(folder.absolute()))
     raise BankError(
-        f"There is no bank {ref!r}. Give a folder that holds {MANIFEST}, NAME@ALIAS or NAME/VERSION in MLflow, "
+        f"There is no bank {ref.name!r}. Give a folder that holds {MANIFEST}, NAME@ALIAS or NAME/VERSION in MLflow, "
         f"or one of: {', '.join(BUILT_IN)}."
     )
 
 
-def as_pinned(ref: BankLike, pinned_ref: str) -> BankLike:
-    """`ref` with each alias replaced by the version of that bank which a run began with."""
-    if isinstance(ref, Bank):
-        return ref
-    versions = {match[1]: match[0] for match in map(_REGISTERED.fullmatch, pinned_ref.split("+")) if match and match[3]}
-    parts = [(part, _REGISTERED.fullmatch(part)) for part in str(ref).split("+")]
-    return "+".join(versions.get(match[1], part) if match and not match[3] else part for part, match in parts)
-
-
 def register_bank(services: Services, bank: Bank, name: str) -> int:
-    """Add the bank to MLflow as a version of `name`, and make that the current one."""
-    from tinyops.tracking.banks import BankRegistry
-
-    registry = BankRegistry(services.store)
-    version = registry.publish(bank, name)
-    registry.promote(name, version)
+    """Add the bank to MLflow as a version of `name`, make that the current one, and return its number."""
+    services.banks.promote(name, version := services.banks.publish(bank, name))
     return version
 
 
-def promote_bank(services: Services, ref: str) -> tuple[str, int]:
-    from tinyops.tracking.banks import BankRegistry
-
-    if not (match := _REGISTERED.fullmatch(ref)) or not match[3]:
-        raise BankError(f"{ref!r} is no version. Give NAME/VERSION, as `tinyops bank list` shows them.")
-    registry = BankRegistry(services.store)
-    registry.download(registry.find(match[1], match[3]))  # a damaged version must not become the current one
-    registry.promote(match[1], int(match[3]))
-    return match[1], int(match[3])
+def promote_bank(services: Services, text: str) -> tuple[str, int]:
+    """Make the version `NAME/VERSION` the current one, and return its name and number."""
+    if (ref := BankRef.parse(text)).version is None:
+        raise BankError(f"{text!r} is no version. Give NAME/VERSION, as `tinyops bank list` shows them.")
+    resolve_bank(services, ref)  # a damaged version must not become the current one
+    services.banks.promote(ref.name, ref.version)
+    return ref.name, ref.version

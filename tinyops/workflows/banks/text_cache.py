@@ -1,4 +1,4 @@
-"""The benchmark text that this machine has: copies that the user once gave, and downloads from the hub."""
+"""Benchmark text is kept on this machine, both copies that the user once gave and downloads from the hub."""
 
 import contextlib
 import json
@@ -44,7 +44,7 @@ class TextCache:
         return [item for scenario in self._keys for item in self._find(scenario, "items")]
 
     def examples(self, scenarios: Iterable[str]) -> list[Item]:
-        """Return these scenarios' solved examples, likewise."""
+        """Return these scenarios' solved examples, from a copy here or from the hub."""
         return [item for scenario in scenarios for item in self._find(scenario, "examples")]
 
     def keep_items(self, items: Sequence[Item]) -> None:

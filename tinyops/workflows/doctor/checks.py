@@ -1,4 +1,4 @@
-"""Checking a set-up before a long run depends on it."""
+"""Each check tries one part of the set-up, and says what it found."""
 
 import platform
 from collections.abc import Callable, Iterator
@@ -11,6 +11,7 @@ from tinyops.checkpoints.listing import list_saved
 from tinyops.checkpoints.locate import Source
 from tinyops.cluster.placement import describe_cluster, nodes_without
 from tinyops.cluster.worker import Worker
+from tinyops.engines.catalog import REFERENCE_ENGINE, engine_traits
 from tinyops.errors import CheckpointError, TinyopsError, first_line
 from tinyops.workflows.banks.prepare import BankOptions
 from tinyops.workflows.doctor.engine_trial import Trial, compared
@@ -22,6 +23,8 @@ _LIBRARIES = ("tinyops", "torch", "transformers", "ray", "mlflow")
 
 @dataclass(frozen=True)
 class Check:
+    """The outcome of one check."""
+
     name: str
     passed: bool
     found: str
@@ -37,18 +40,18 @@ def examine(services: Services, bank: str | None, checkpoints: str | None) -> It
     if not cluster.passed:
         return
     trial, found = Trial(), list[Source]()
-    is_served = services.settings.engine == "served"
+    loads_weights = engine_traits(services.settings).loads_weights
     with services.pool.worker() as worker:
         yield (engine := _check("engine", worker.describe_engine))
-        if engine.passed and not is_served:
+        if engine.passed and loads_weights:
             yield (answers := _check("answers", lambda: trial.check_tiny_model(worker, 0)))
             if answers.passed:
                 yield _check("swap", lambda: _swap(trial, worker))
         if checkpoints:
             yield _check("checkpoints", lambda: _checkpoints(services, worker, checkpoints, found))
-        if engine.passed and (found or not is_served):
+        if engine.passed and (found or loads_weights):
             yield _check("speed", lambda: trial.speed(worker, found[0] if found else trial.tiny_model(0)))
-    if found and engine.found.startswith("vllm"):
+    if found and engine.passed and loads_weights and not engine.found.startswith(REFERENCE_ENGINE):
         yield _check("agreement", lambda: _agreement(services, trial, found[0]))
 
 
@@ -96,9 +99,9 @@ def _agreement(services: Services, trial: Trial, source: Source) -> str:
     with services.pool.worker() as worker:
         given, dtype = trial.log_likelihoods(worker, source), worker.open(source).dtype
     services.pool.release_idle(0)
-    settings = services.settings.model_copy(update={"engine": "transformers"})
+    settings = services.settings.model_copy(update={"engine": REFERENCE_ENGINE})
     with Services(settings) as other, other.pool.worker() as worker:
-        return compared(given, trial.log_likelihoods(worker, source), dtype, "transformers")
+        return compared(given, trial.log_likelihoods(worker, source), dtype, REFERENCE_ENGINE)
 
 
 def _checkpoints(services: Services, worker: Worker, ref: str, found: list[Source]) -> str:

@@ -1,4 +1,4 @@
-"""Trials of the real engine on the real device: whether its numbers are right, and how fast it is."""
+"""The real engine is tried on the real device, to see whether its numbers are right and how fast it is."""
 
 import secrets
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ _CHOICES = ["It is odd.", "An even one", "no"]
 
 
 class Trial:
-    """Its prompts and tiny models are new each time, so that no cache can answer in the engine's place."""
+    """A trial of an engine. Its prompts and tiny models are new each time, so that no cache can answer for it."""
 
     def __init__(self) -> None:
         self._seed = secrets.randbits(31)

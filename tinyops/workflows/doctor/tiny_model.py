@@ -1,4 +1,4 @@
-"""A tiny model with random weights, on which an engine can be tried without any download."""
+"""A tiny model with random weights lets an engine be tried without any download."""
 
 from collections.abc import Sequence
 from pathlib import Path

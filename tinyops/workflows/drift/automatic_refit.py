@@ -1,4 +1,4 @@
-"""What a watcher does beside scoring: it checks for drift, keeps the checkpoints that show it, and refits."""
+"""Beside scoring, a watcher checks for drift, keeps the checkpoints that show it, and refits the bank."""
 
 import threading
 from collections.abc import Callable, Collection
@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
+from tinyops.bank.ref import BankRef
 from tinyops.checkpoints.files import is_url
 from tinyops.checkpoints.saved import Saved
 from tinyops.cluster.sharing import WorkerSharing
@@ -23,7 +24,7 @@ from tinyops.workflows.services import Services
 
 
 class AutomaticRefit:
-    """It works in threads of its own, and none of its faults stops the scoring."""
+    """A watcher's checks and refits. They run in threads of their own, and no fault of theirs stops the scoring."""
 
     def __init__(self, services: Services, prepared: PreparedBank, run_log: RunLog, folder: str) -> None:
         self._services, self._prepared, self._log, settings = services, prepared, run_log, services.settings
@@ -38,7 +39,7 @@ class AutomaticRefit:
         self._said: set[str] = set()
 
     def scored(self, saved: Saved) -> None:
-        """Call it before the checkpoint is let go."""
+        """Keep a checkpoint that has just been scored, and check for drift. Call it before the release."""
         if self._kept:
             self._kept.hold(saved)
         self._checks.submit(self._safely, "check for drift", self._check)
@@ -49,6 +50,7 @@ class AutomaticRefit:
         self._safely("check for drift", self._check_last)
 
     def close(self) -> None:
+        """Stop checking, and remove the folder of kept checkpoints if it is empty."""
         self._checks.shutdown(wait=False, cancel_futures=True)
         if self._kept:
             self._kept.tidy()
@@ -79,7 +81,7 @@ class AutomaticRefit:
             self._keep_newest(0)
 
     def _due(self, checked: Checked, fewest: int) -> set[str]:
-        """The scenarios whose alerts have enough checkpoints that no refit has seen. A leak needs one proposal."""
+        """Return the scenarios whose alerts have enough checkpoints that no refit has seen."""
         leaking = any(map(_is_open_leak, checked.episodes))
         return {
             one.scenario
@@ -89,11 +91,10 @@ class AutomaticRefit:
         }
 
     def _refit(self, scenarios: set[str]) -> None:
-        ref = self._prepared.ref
-        for part in ref.split("+") if "combines" in self._prepared.bank.about else [ref]:
+        for part in self._prepared.ref.banks:
             self._safely("refit", partial(self._refit_part, part, scenarios))
 
-    def _refit_part(self, ref: str, scenarios: set[str]) -> None:
+    def _refit_part(self, ref: BankRef, scenarios: set[str]) -> None:
         lineage, cool_down = Lineage(self._services, ref), self._services.settings.refit_cool_down_seconds
         if scenarios.intersection(lineage.bank.scenarios):
             refit = Refit(self._services, lineage, lambda: self._prepared, self.sharing, cool_down)

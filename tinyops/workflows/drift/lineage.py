@@ -1,4 +1,4 @@
-"""A bank's line of versions, which a refit adds to."""
+"""A bank's lineage is its line of versions, in MLflow or in its folder. A refit adds to it."""
 
 import os
 import re
@@ -10,6 +10,7 @@ from pathlib import Path
 import pandas as pd
 
 from tinyops.bank.bank import Bank
+from tinyops.bank.ref import BankRef
 from tinyops.errors import BankError, ClusterError
 from tinyops.privacy import without_logins
 from tinyops.procedures.drift.refit_bank import refit_bank
@@ -24,6 +25,8 @@ REFITS = "refits"
 
 @dataclass(frozen=True)
 class Version:
+    """A version that a refit has added, with the reference by which it is loaded."""
+
     bank: Bank
     ref: str
     number: int | None = None
@@ -93,17 +96,18 @@ class Lineage:
     registry that cannot hold banks.
     """
 
-    def __init__(self, services: Services, ref: str, name: str | None = None) -> None:
-        self._services, self._registry = services, BankRegistry(services.store)
+    def __init__(self, services: Services, ref: BankRef | str, name: str | None = None) -> None:
+        self._services, self._registry = services, services.banks
         self.bank, self.ref = resolve_bank(services, ref)
         if "combines" in self.bank.about:
             raise BankError(f"{ref} is several banks, and each has its own versions. Refit them one at a time.")
-        path = Path(self.ref)
-        self.is_registered = len(path.parts) == 2 and not path.is_absolute()
-        self.stays_in_folder = path.is_absolute() and not name and (self.bank.private or not self._registry.takes_banks)
+        path = Path(self.ref.name)
+        self.stays_in_folder = (
+            self.ref.kind == "folder" and not name and (self.bank.private or not self._registry.takes_banks)
+        )
         self._versions: _InFolder | _InRegistry
         if self.stays_in_folder:
-            self.name, self._versions = self.ref, _InFolder(path, self.bank)
+            self.name, self._versions = self.ref.name, _InFolder(path, self.bank)
         else:
             self._registry.check_takes_banks(f"A refit of {ref} has nowhere to go")
             self.name = name or self._own_name(path)
@@ -114,9 +118,11 @@ class Lineage:
         return self._versions.successor()
 
     def add(self, version: Bank) -> Version:
+        """Store a new version, without making it the current one."""
         return self._versions.add(version)
 
     def promote(self, version: Version) -> None:
+        """Make a version the current one."""
         self._versions.promote(version)
 
     def for_new_runs(self, current_ref: str) -> str:
@@ -124,6 +130,7 @@ class Lineage:
         return current_ref if self.stays_in_folder else f"{self.name}@{CURRENT}"
 
     def fit_here(self, responses: pd.DataFrame) -> Version:
+        """Refit the bank in this process, and add the new version."""
         return self.add(refit_bank(self.bank, responses))
 
     def fit_on_ray(self, responses: pd.DataFrame) -> Version:
@@ -137,11 +144,11 @@ class Lineage:
         if address and self._fitted_by_job(address, responses):
             children = [one for one in self._registry.describe(self.name) if one.get("parent") == self.bank.digest]
             bank, ref = resolve_bank(self._services, children[-1]["ref"])
-            return Version(bank, ref, int(ref.rpartition("/")[2]))
+            return Version(bank, str(ref), ref.version)
         return self.add(run_as_task(refit_bank, self.bank, responses))
 
     def _own_name(self, path: Path) -> str:
-        own = re.sub(r"[^\w.-]+", "-", path.name if path.is_absolute() else path.parts[0]).strip(".-") or "bank"
+        own = re.sub(r"[^\w.-]+", "-", path.name).strip(".-") or "bank"
         digests = {version.tags.get(DIGEST_TAG) for version in self._registry.versions(own)}
         return own if not digests or self.bank.digest in digests else f"{own}-{self.bank.digest}"
 

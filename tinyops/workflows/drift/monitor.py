@@ -1,4 +1,4 @@
-"""Checking logged evaluations for drift, and raising each alert once."""
+"""Logged evaluations are checked for drift, and each alert is raised once."""
 
 import html
 import math
@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 
 from tinyops.bank.bank import Bank
+from tinyops.bank.ref import BankRef
 from tinyops.endpoint import Endpoint
 from tinyops.errors import EndpointError, TrackingError, UnreachableError
 from tinyops.procedures.drift.detect import Alert, Drift, judge_signals
@@ -18,12 +19,14 @@ from tinyops.tracking.alerts import Episode, logs_of_bank, note_check, read_aler
 from tinyops.tracking.lease import Lease, upkeep_run
 from tinyops.tracking.run_log import Claim, RunLog
 from tinyops.workflows.banks.prepare import metric_name
-from tinyops.workflows.banks.resolve import as_pinned, resolve_bank
+from tinyops.workflows.banks.resolve import resolve_bank
 from tinyops.workflows.services import Services
 
 
 @dataclass(frozen=True)
 class Checked:
+    """What a check found in one run, with the run's alerts so far."""
+
     run_id: str
     steps: Sequence[int]
     drift: Drift
@@ -40,7 +43,7 @@ class Monitor:
         self._announced: set[str] = set()
 
     def check(self, pooled: Sequence[tuple[RunLog, Claim]] = ()) -> Checked:
-        """Of the run's own evaluations, or of `pooled` ones, which are numbered in place of steps."""
+        """Check the run's own evaluations, or else `pooled` ones, which are numbered in place of steps."""
         own = {} if pooled else {step: (self._log, claim) for step, claim in self._log.current_claims().items()}
         by_step = dict(enumerate(pooled, 1)) | own
         signals = [self._read(*pair) for pair in by_step.values()]
@@ -68,13 +71,13 @@ class Monitor:
 
     def _read(self, run_log: RunLog, claim: Claim) -> dict[str, Signals]:
         if claim not in self._signals:
-            result = Result.from_dict(run_log.record(claim).result)
+            result = run_log.record(claim).result
             self._signals[claim] = read_signals(self._bank, result, self._results)
             self._results.append(result)
         return self._signals[claim]
 
     def _announce(self, episode: Episode) -> None:
-        """A failed delivery is tried again at the next check."""
+        """Send an alert to the webhook, once. A failed delivery is tried again at the next check."""
         if not self._settings.webhook_url or episode.state == "recovered" or episode.key in self._announced:
             return
         url, run_id = self._settings.webhook_url.get_secret_value(), self._log.run_id
@@ -91,7 +94,7 @@ class Monitor:
 
 
 def _opened(alert: Alert, episodes: Sequence[Episode], steps: Sequence[int]) -> Episode | None:
-    """None if it is known. A run keeps its bank, so one whose drift was refitted goes on showing it."""
+    """Return the episode that an alert opens, or None if the run has it already, be it open or refitted."""
     own = [episode for episode in episodes if episode.scenario == alert.scenario]
     if any(one.state != "recovered" and (one.cause == "leak" or alert.cause != "leak") for one in own):
         return None
@@ -100,13 +103,13 @@ def _opened(alert: Alert, episodes: Sequence[Episode], steps: Sequence[int]) -> 
     return Episode(alert.scenario, alert.cause, alert.size, *place, str(alert), metric_name(alert.scenario), number)
 
 
-def runs_of(services: Services, bank: Bank, ref: str, run_ids: Sequence[str] = ()) -> list[RunLog]:
-    """The runs that were scored with the bank: those given, or all."""
+def runs_of(services: Services, bank: Bank, ref: BankRef, run_ids: Sequence[str] = ()) -> list[RunLog]:
+    """Return the runs that were scored with the bank: those given, or else all."""
     logs = logs_of_bank(services.store, services.settings.series, ref, bank.digest)
     for run_id in set(run_ids).difference(one.run_id for one in logs):
         pinned = services.run_log(run_id).pinned_bank()
         raise TrackingError(
-            f"The run {run_id} was scored with {pinned['ref']}, not {ref}. Give that as --bank."
+            f"The run {run_id} was scored with {pinned.ref}, not {ref}. Give that as --bank."
             if pinned
             else f"The run {run_id} has no evaluations in the series {services.settings.series!r}. Check the id."
         )
@@ -114,15 +117,14 @@ def runs_of(services: Services, bank: Bank, ref: str, run_ids: Sequence[str] = (
 
 
 def pooled_log(services: Services, bank: Bank) -> RunLog:
-    """Where the alerts of the bank's short runs are kept."""
+    """Return the run that keeps the alerts of the bank's short runs."""
     return services.run_log(upkeep_run(services.settings, f"short runs of {bank.digest}")[1])
 
 
-def check_runs(services: Services, ref: str, run_ids: Sequence[str] = ()) -> tuple[str, list[Checked]]:
-    """Runs too short to show drift, as of single models, are checked together in order of time."""
-    if run_ids and (pinned := services.run_log(run_ids[0]).pinned_bank()):
-        ref = str(as_pinned(ref, pinned["ref"]))
-    bank, ref = resolve_bank(services, ref)
+def check_runs(services: Services, given: str, run_ids: Sequence[str] = ()) -> tuple[BankRef, list[Checked]]:
+    """Check the bank's runs. Those too short to show drift alone are checked together, in order of time."""
+    pinned = services.run_log(run_ids[0]).pinned_bank() if run_ids else None
+    bank, ref = resolve_bank(services, given, pinned.ref if pinned else None)
     claims = {run_log: run_log.current_claims() for run_log in runs_of(services, bank, ref, run_ids)}
     if not any(claims.values()):
         raise TrackingError(

@@ -1,4 +1,4 @@
-"""Refitting a bank, and making the new version the current one only if it is better."""
+"""A bank is refitted, and the new version becomes the current one only if it is better."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -24,17 +24,21 @@ from tinyops.workflows.services import Services
 
 @dataclass(frozen=True)
 class RefitOutcome:
+    """What came of a refit, in a sentence, with the version if one was made."""
+
     message: str
     version: Version | None = None
     promoted: bool = False
 
 
 class NotNowError(BankError):
-    """The refit did not begin, and may later."""
+    """The refit could not begin now, but may be possible later."""
 
 
 @dataclass(frozen=True)
 class Refit:
+    """The refitting of one bank. `prepared` is called only if checkpoints must be asked."""
+
     services: Services
     lineage: Lineage
     prepared: Callable[[], PreparedBank]
@@ -43,11 +47,11 @@ class Refit:
     promote: bool = True
 
     def from_runs(self, asked_for: Sequence[RunLog], fit: Callable[[pd.DataFrame], Version]) -> RefitOutcome:
-        """From these runs' checkpoints, and from those of other runs that drift. Their alerts say what came of it."""
+        """Refit from the checkpoints of these runs and of others that drift, and note the outcome on their alerts."""
         if successor := self.promote and self.lineage.successor():
             # New runs find the successor by themselves only if they name a bank in the registry.
             message = f"{successor} is current already. Use --bank {self.lineage.for_new_runs(successor)} for new runs."
-            return self._noted(asked_for, RefitOutcome(message, promoted=self.lineage.is_registered))
+            return self._noted(asked_for, RefitOutcome(message, promoted=self.lineage.ref.kind == "registered"))
         logs = {one.run_id: one for one in (*runs_of(self.services, self.lineage.bank, self.lineage.ref), *asked_for)}
         alerts = {run_log: self.open_alerts(run_log) for run_log in logs.values()}
         leaking = [run_log for run_log, own in alerts.items() if any(one.cause == "leak" for one in own)]
@@ -76,7 +80,7 @@ class Refit:
         return self._noted(list(first_steps), self.attempt(make))
 
     def attempt(self, make: Callable[[], Version]) -> RefitOutcome:
-        """Whatever stops it before its last call leaves `current` alone."""
+        """Make a version, and promote it if it is better. Any fault before that leaves `current` alone."""
         lineage, name = self.lineage, self.lineage.name
         if not self.promote:
             return self._rejected(make())
@@ -101,30 +105,31 @@ class Refit:
         return self._noted(logs, outcome)
 
     def open_alerts(self, run_log: RunLog) -> list[Episode]:
+        """Return the run's open alerts for this bank's scenarios."""
         return [one for one in read_alerts(run_log) if one.is_open and one.scenario in self.lineage.bank.columns]
 
     def _rejected(self, version: Version) -> RefitOutcome:
-        ref, verdict = version.ref, version.bank.about["refit"]
-        if "new" in verdict and not verdict["better"]:
+        ref, report = version.ref, version.bank.about["refit"]
+        if "new" in report and not report["better"]:
             return RefitOutcome(
-                f"{ref} is no improvement, so it is not made current: {describe_refit(verdict)}", version
+                f"{ref} is no improvement, so it is not made current: {describe_refit(report)}", version
             )
         means = f"--bank {ref}" if self.lineage.stays_in_folder else f"tinyops bank promote {ref}"
-        return RefitOutcome(f"{ref} is proposed: {describe_refit(verdict)} Adopt it with `{means}`.", version)
+        return RefitOutcome(f"{ref} is proposed: {describe_refit(report)} Adopt it with `{means}`.", version)
 
     def _leaked_anchors(self, logs: Sequence[RunLog]) -> set[str]:
-        """All that the leaking checkpoints were asked as anchors."""
+        """Return every item that the leaking checkpoints were asked as an anchor."""
         bank, leaked = self.lineage.bank, set[str]()
         for run_log in logs:
             for episode in (one for one in self.open_alerts(run_log) if one.cause == "leak"):
-                own = {bank.items[column].item_id for column in bank.columns[episode.scenario]}
+                own = set(bank.ids_of(bank.columns[episode.scenario]))
                 claims = [claim for claim in run_log.current_claims().values() if claim.step >= episode.since]
                 for result in (run_log.record(claim).result for claim in claims[-3:]):
-                    leaked |= own.intersection(result["answers"]).difference(result["audit"])
+                    leaked |= own.intersection(result.answers).difference(result.audit)
         return leaked
 
     def _noted(self, logs: Sequence[RunLog], outcome: RefitOutcome) -> RefitOutcome:
-        """A leak stays open, as no other version mends that run's scores."""
+        """Note the outcome on the runs' alerts. A leak stays open, as no other version mends that run's scores."""
         for run_log in logs:
             claims = list(run_log.current_claims().values())
             for episode in self.open_alerts(run_log):
@@ -142,7 +147,7 @@ def refit_by_hand(
     name: str | None,
     propose: bool,
 ) -> RefitOutcome:
-    """From `responses`, or else from the checkpoints of the given runs, of those that drift, or of all."""
+    """Refit from `responses`, or else from the checkpoints of the given runs, of those that drift, or of all."""
     lineage = Lineage(services, str(choice.bank), name)
     if not propose and (successor := lineage.successor()):
         raise BankError(f"The current version is {successor}, not {lineage.ref}. Refit that, or give --propose.")
@@ -167,7 +172,7 @@ def refit_by_hand(
 
 
 def awaits_refit(run_log: RunLog) -> bool:
-    """Whether the run has an alert that no refit has dealt with, for which its checkpoints stay kept."""
+    """Return whether the run has an alert that no refit has dealt with, so that its checkpoints stay kept."""
     return any(one.is_open and one.tried_until < 0 for one in read_alerts(run_log))
 
 

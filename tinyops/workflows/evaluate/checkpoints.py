@@ -1,4 +1,4 @@
-"""Evaluating checkpoints on Ray, and logging their scores to MLflow."""
+"""The checkpoints that a user names are scored on Ray workers, and their scores are logged to MLflow."""
 
 import threading
 from collections import Counter
@@ -16,8 +16,9 @@ from tinyops.records import Origin
 from tinyops.settings import load_settings
 from tinyops.workflows.banks.prepare import BankOptions
 from tinyops.workflows.banks.resolve import BankLike
-from tinyops.workflows.evaluate.publish import Evaluation
 from tinyops.workflows.evaluate.score import Effort, Scoring
+from tinyops.workflows.evaluate.summarise import Evaluation
+from tinyops.workflows.evaluate.transcript import Place
 from tinyops.workflows.services import Services
 from tinyops.workflows.sources import find_source, step_of
 
@@ -39,9 +40,30 @@ def evaluate(
     width: float | None = None,
     **settings: Any,
 ) -> Evaluation:
-    """Estimate a checkpoint's scores, and log them to the run at the checkpoint's step, or to a new run.
+    """Estimate a checkpoint's scores, and log them to MLflow.
 
-    `settings` are those of `tinyops.settings.Settings`, and `config`, a YAML file of them.
+    Args:
+        checkpoint: A folder, hub name, URL, or `runs:/` or `models:/` URI.
+        bank: A bank or its reference. With None, give `items` and `protocol`.
+        run_id: The run to log to, such as the training run. By default a new one is made.
+        step: By default it is read from `trainer_state.json` or the folder's name.
+        items: A file or table of items, or the text of a bank that has none.
+        protocol: A protocol's name or file, or one for each scenario, in place of the bank's.
+        fewshot: Solved examples to draw shots from.
+        shots: The number of shots, in place of the protocol's.
+        chat: Whether to ask through the checkpoint's chat template.
+        anchors: How many items to ask per scenario where there is no bank, by default 100.
+        full: Whether to ask every item too, for the true scores.
+        samples: The number of trials per item, under a protocol that samples.
+        width: The width of the interval at which to stop asking or sampling.
+        **settings: Any of `tinyops.settings.Settings`, and `config`, a YAML file of them.
+
+    Returns:
+        An estimate for each scenario and their `mean`, with `run_id`, `step`, `origin` and `full`.
+
+    Example:
+        result = tinyops.evaluate("out/checkpoint-500", "arc_challenge", run_id=run_id)
+        print(result.mean.score, result.mean.low, result.mean.high)
     """
     choice = BankOptions(bank, items, protocol, fewshot, shots, chat, anchors)
     with Services(load_settings(**settings)) as services:
@@ -87,7 +109,7 @@ def evaluate_all(
 
 
 class _Places:
-    """The run and step of each checkpoint.
+    """A function that gives each checkpoint its run and step.
 
     With no run given, checkpoints whose names differ only in their step share a new run.
     """
@@ -103,15 +125,15 @@ class _Places:
             if twice := [step for step, count in steps.items() if count > 1]:
                 raise InputError(f"Two of the checkpoints are at step {twice[0]}. Log them to different runs.")
 
-    def __call__(self, origin: Origin) -> tuple[str, int]:
+    def __call__(self, origin: Origin) -> Place:
         step = origin.step if self._step is None else self._step
         if self._run_id:
-            return self._run_id, self._known(origin.checkpoint, step)
+            return Place(self._run_id, self._known(origin.checkpoint, step))
         name = named.pattern if (named := parse_step(origin.checkpoint)) else origin.checkpoint
         with self._lock:
             if name not in self._new_runs:
                 self._new_runs[name] = self._store.new_run("/".join(name.split("/")[-2:]))
-        return self._new_runs[name], step or 0
+        return Place(self._new_runs[name], step or 0)
 
     @staticmethod
     def _known(name: str, step: int | None) -> int:

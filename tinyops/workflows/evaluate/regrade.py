@@ -1,25 +1,27 @@
-"""Grading a run's stored outputs again, with no model."""
+"""A run's stored outputs are graded again under another protocol or other extractors, with no model."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from tinyops.answering.grading import Grading
+from tinyops.bank.ref import BankRef
 from tinyops.errors import GradingError, InputError
-from tinyops.procedures.measure.measure import MOST_MISSING
-from tinyops.progress import task
+from tinyops.procedures.measure.observations import MOST_MISSING
 from tinyops.protocols.catalog import load_protocol
 from tinyops.protocols.generation import Generation
 from tinyops.protocols.prompts import Prompt
 from tinyops.records import Answer
+from tinyops.settings import Settings
+from tinyops.tracking.record import Record
 from tinyops.tracking.run_log import RunLog
-from tinyops.workflows.banks.prepare import BankOptions, PreparedBank, weighting_of
+from tinyops.workflows.banks.prepare import BankOptions, PreparedBank
 from tinyops.workflows.banks.resolve import resolve_bank
-from tinyops.workflows.evaluate.publish import Evaluation
-from tinyops.workflows.evaluate.replay import StoredRun, StoredStep
-from tinyops.workflows.evaluate.score import Scoring
-from tinyops.workflows.evaluate.summarise import answers_to, summarise
+from tinyops.workflows.evaluate.replay import StoredRun, replay
+from tinyops.workflows.evaluate.summarise import Evaluation
+from tinyops.workflows.evaluate.transcript import Transcript
 from tinyops.workflows.services import Services
 
 
@@ -33,24 +35,17 @@ def regrade(
     services.outbox.send_leftovers()  # or else a step that still waits would be left out
     stored = StoredRun(RunLog(services.store, run_id, source))
     logged = stored.records[0].bank
-    prepared = _open(services, replace(choice, weighting=weighting_of(logged)), scenario, logged["ref"])
-    scoring = Scoring.beside(services, prepared, run_id, source)
-    regraded = []
-    with task("Grading", len(stored.records)) as advance:
-        for step in stored:
-            regraded.append(_regrade_step(scoring, step))
-            scoring.services.outbox.send(run_id)
-            advance(1)
-    return scoring.services.settings.series, regraded
+    prepared = _open(services, replace(choice, weighting=logged.lasting_weighting), scenario, logged.ref)
+    return replay(services, prepared, stored, partial(_regraded, services.settings, prepared))
 
 
-def _open(services: Services, choice: BankOptions, scenario: str | None, pinned_ref: str) -> PreparedBank:
-    """The run's own bank unless another is given, with the shots that it holds."""
+def _open(services: Services, choice: BankOptions, scenario: str | None, pinned_ref: BankRef) -> PreparedBank:
+    """Prepare the run's own bank, unless another is given, keeping the shots that it holds."""
     if scenario and choice.protocol:
         choice = replace(choice, protocol={scenario: choice.protocol})  # type: ignore[dict-item]
     if choice.items is not None and choice.bank is None:
         return choice.open(services)
-    if choice.bank is None and " in " in pinned_ref and not pinned_ref.startswith("/"):
+    if choice.bank is None and pinned_ref.kind in ("items", "object"):
         raise InputError(f"The run was evaluated on {pinned_ref}. Give them again with --items, or give --bank.")
     bank, ref = resolve_bank(services, choice.bank or pinned_ref)
     if (given := choice.protocol) and choice.fewshot is None:
@@ -63,15 +58,13 @@ def _open(services: Services, choice: BankOptions, scenario: str | None, pinned_
     return replace(replace(choice, bank=bank).open(services), ref=ref)
 
 
-def _regrade_step(scoring: Scoring, step: StoredStep) -> Evaluation:
-    bank, grading = scoring.prepared.bank, Grading(scoring.services.settings)
-    distinct = {(answer.item_id, answer.trial): answer for answer in (*step.answers, *step.full)}
-    graded = dict(zip(distinct, _grade(grading, scoring.prepared, [*distinct.values()], step.record.step), strict=True))
-    answers, full = ([graded[one.item_id, one.trial] for one in some] for some in (step.answers, step.full))
-    estimate = summarise(bank, answers, step.record.result["audit"], answers_to(step.opening, answers))
-    return scoring.publish(
-        step.place, estimate, summarise(bank, full) if full else None, step.has_samples, grading.counts
+def _regraded(settings: Settings, prepared: PreparedBank, record: Record, stored: Transcript) -> Transcript:
+    grading, distinct = Grading(settings), {(one.item_id, one.trial): one for one in (*stored.answers, *stored.full)}
+    graded = dict(zip(distinct, _grade(grading, prepared, [*distinct.values()], record.step), strict=True))
+    answers, opening, full = (
+        [graded[one.item_id, one.trial] for one in some] for some in (stored.answers, stored.opening, stored.full)
     )
+    return replace(stored, answers=answers, opening=opening, full=full, counts=grading.counts)
 
 
 def _grade(grading: Grading, prepared: PreparedBank, answers: Sequence[Answer], step: int) -> list[Answer]:

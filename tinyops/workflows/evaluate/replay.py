@@ -1,62 +1,73 @@
-"""A run's stored answers, step by step, for estimating from them again with no model."""
+"""A run's stored answers are summarised and published again, with no model. `regrade` and `rescore` both do this."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from tinyops.errors import InputError
+from tinyops.progress import task
 from tinyops.records import Answer
 from tinyops.tracking.record import Record
 from tinyops.tracking.run_log import RunLog
-from tinyops.workflows.banks.prepare import metric_name
-from tinyops.workflows.evaluate.score import Place
-
-
-@dataclass(frozen=True)
-class StoredStep:
-    """What a run holds of one step's current weights."""
-
-    record: Record
-    """That of the estimate."""
-    answers: Sequence[Answer]
-    """Those behind the estimate."""
-    full: Sequence[Answer]
-    """The answers to every item, if `--full` asked for them."""
-    opening: Collection[str]
-    has_samples: bool
-
-    @property
-    def place(self) -> Place:
-        return Place(self.record.run_id, self.record.step, self.record.origin, self.record.stamp)
+from tinyops.workflows.banks.prepare import PreparedBank, metric_name
+from tinyops.workflows.evaluate.publish import publish
+from tinyops.workflows.evaluate.summarise import Evaluation, summarise
+from tinyops.workflows.evaluate.transcript import Place, Transcript, answers_to
+from tinyops.workflows.services import Services
 
 
 class StoredRun:
-    """The steps of one series. Each one's answers are downloaded when its turn comes."""
+    """The steps of one series, each with its estimate's record. A step's answers are downloaded when its turn comes."""
 
     def __init__(self, run_log: RunLog) -> None:
-        self._log, self.records = run_log, run_log.records()
+        self.log, self.records = run_log, run_log.records()
         if not self.records:
             raise InputError(
                 f"The run {run_log.run_id} has no evaluations in the series {run_log.series!r}. Check --from-series."
             )
 
-    def __iter__(self) -> Iterator[StoredStep]:
+    def __iter__(self) -> Iterator[tuple[Record, Transcript]]:
         others: dict[tuple[int, str], dict[str, Record]] = defaultdict(dict)
-        for other in (*self._log.records("full"), *self._log.records("samples")):
+        for other in (*self.log.records("full"), *self.log.records("samples")):
             others[other.step, other.origin.fingerprint][other.kind] = other
         for record in self.records:
-            own, answers = others[record.step, record.origin.fingerprint], self._log.answers(record)
-            full = self._log.answers(own["full"]) if "full" in own else []
-            opening = record.result["opening"] if "opening" in record.result else _opening(record, answers)
-            yield StoredStep(record, answers, full, set(opening), "samples" in own)
+            own, answers = others[record.step, record.origin.fingerprint], self.log.answers(record)
+            full = self.log.answers(own["full"]) if "full" in own else []
+            ids = record.result.opening if record.tinyops_record_format > 1 else _opening(record, answers)
+            place, opening = Place(record.run_id, record.step, record.stamp), answers_to(ids, answers)
+            yield (
+                record,
+                Transcript(record.origin, place, answers, record.result.audit, opening, full, "samples" in own),
+            )
+
+
+def replay(
+    services: Services, prepared: PreparedBank, stored: StoredRun, revise: Callable[[Record, Transcript], Transcript]
+) -> tuple[str, list[Evaluation]]:
+    """Publish each step as `revise` leaves it, and return the new series' name and its evaluations.
+
+    Unless the user has named another series, it is named after the bank.
+    """
+    series, source = services.settings.series, stored.log.series
+    series = prepared.identity.series_beside(source) if series in (source, "tinyops") else series
+    services = Services(services.settings.model_copy(update={"series": series}))
+    run_log, evaluations = services.run_log(stored.log.run_id), []
+    run_log.check_bank(prepared.identity, run_log.pinned_bank())
+    with task("Steps", len(stored.records)) as advance:
+        for record, transcript in stored:
+            transcript = revise(record, transcript)
+            evaluations.append(summarise(prepared.bank, transcript))
+            publish(services, prepared, transcript, evaluations[-1])
+            services.outbox.send(record.run_id)
+            advance(1)
+    return series, evaluations
 
 
 def _opening(record: Record, answers: Sequence[Answer]) -> Iterator[str]:
     """Yield the opening of a record in format 1, which does not name it: the first answers, whose mean it logged."""
     anchors = [
-        one for one in answers if one.right_log_probability is not None and one.item_id not in record.result["audit"]
+        one for one in answers if one.right_log_probability is not None and one.item_id not in record.result.audit
     ]
     for scenario in {answer.scenario for answer in anchors}:
         own = [answer for answer in anchors if answer.scenario == scenario]

@@ -1,93 +1,88 @@
-"""From a checkpoint's answers to its result. Asking a model and replaying its stored answers both end here."""
+"""A pure function turns a transcript into an evaluation, whether a model has just answered or a run is replayed."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from statistics import fmean
-
-import numpy as np
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 from tinyops.bank.bank import Bank
-from tinyops.procedures.measure.measure import estimate
-from tinyops.procedures.measure.sampling import Samples, averages, sampled_scenarios, summarise_trials
-from tinyops.records import Answer
+from tinyops.procedures.measure.estimate import estimate
+from tinyops.procedures.measure.sampling import Samples, average, summarise_trials
+from tinyops.records import Answer, Evidence, Origin
 from tinyops.results import Estimate, Result
-
-Diagnostics = Mapping[str, Mapping[str, float]]
-"""By scenario: `right_log_probability`, `output_tokens`, and the shares `cut_off`, `unparsed` and `truncated`."""
-FLAG_LIMITS = {"cut_off": 0.05, "truncated": 0.0}
-"""The share of a scenario's answers above which each of these flags is raised."""
+from tinyops.workflows.evaluate.diagnostics import Diagnostics, diagnose, raised_flags
+from tinyops.workflows.evaluate.transcript import Transcript
 
 
-@dataclass(frozen=True)
-class Summary:
-    """All that follows from one set of answers."""
+@dataclass(frozen=True, kw_only=True)
+class Evaluation(Result):
+    """A checkpoint's result, with where it came from and where it is logged."""
 
-    answers: Sequence[Answer]
-    result: Result
+    origin: Origin
+    run_id: str
+    step: int
     diagnostics: Diagnostics
+    full: Result | None
+    """The true scores, if every item was asked."""
     samples: Mapping[str, Samples]
-    """By scenario, for those whose protocol samples."""
+    """What repeated trials say, by scenario."""
+    seconds: Mapping[str, float]
+    """The time in `total`, and of that in `load` and in `model`."""
+
+    def summary(self) -> dict[str, Any]:
+        """Return everything but the answers, as JSON."""
+        scores = {name: value for name, value in self.to_dict().items() if name not in ("answers", "audit", "opening")}
+        return {
+            **asdict(self.origin),
+            "run_id": self.run_id,
+            "step": self.step,
+            **scores,
+            "diagnostics": self.diagnostics,
+            "full": self.full and {name: found.score for name, found in self.full.with_mean.items()},
+            "samples": {name: found.to_dict() for name, found in self.samples.items()},
+            "seconds": self.seconds,
+        }
 
 
-def summarise(
-    bank: Bank, answers: Iterable[Answer], audit: Sequence[str] = (), opening: Iterable[Answer] = ()
-) -> Summary:
-    """Estimate the scores, and diagnose the answers.
+def summarise(bank: Bank, transcript: Transcript) -> Evaluation:
+    """Estimate the scores from a transcript's answers, and diagnose them."""
+    diagnostics, trials = diagnose(transcript.answers, transcript.opening), trials_of(transcript.answers)
+    opening = tuple(dict.fromkeys(answer.item_id for answer in transcript.opening))
+    result = replace(_result(bank, transcript.answers), audit=tuple(transcript.audit), opening=opening)
+    repeated = sorted(trials.keys() - set(transcript.audit)) if transcript.has_samples else ()
+    samples = summarise_trials(bank, {item: trials[item] for item in repeated})
+    return Evaluation(
+        **vars(result),
+        origin=transcript.origin,
+        run_id=transcript.place.run_id,
+        step=transcript.place.step,
+        diagnostics=diagnostics,
+        full=_result(bank, transcript.full) if transcript.full else None,
+        samples={name: found for name, found in samples.items() if name in bank.sampled_scenarios},
+        seconds=transcript.seconds,
+    )
 
-    Args:
-        bank: The bank that has the answers' items.
-        answers: Every trial of every item that counts.
-        audit: The ids of the audit items among them.
-        opening: The answers to the items that every checkpoint is asked first.
-    """
-    answers, opening = list(answers), list(opening)
-    trials: dict[str, list[float]] = defaultdict(list)
-    most_trials: dict[str, int] = defaultdict(int)
+
+def trials_of(answers: Iterable[Answer]) -> dict[str, list[Evidence]]:
+    """Return the evidence of each item's trials, in their order."""
+    trials = defaultdict(list)
     for answer in sorted(answers, key=lambda answer: answer.trial):
-        trials[answer.item_id].append(answer.score)
-        most_trials[answer.scenario] = len(trials[answer.item_id])
-    sampled = most_trials.keys() & sampled_scenarios(bank.protocols)
-    samples = min((most_trials[scenario] for scenario in sampled), default=1)
-    result = estimate(bank, dict.fromkeys(trials, np.nan) | averages(trials), samples=samples)
-    result = replace(result, audit=tuple(audit), opening=tuple(dict.fromkeys(answer.item_id for answer in opening)))
-    diagnostics = diagnose(answers, opening)
-    unaudited = {item: trials[item] for item in sorted(trials.keys() - set(audit))} if sampled else {}
-    by_scenario = {name: found for name, found in summarise_trials(bank, unaudited).items() if name in sampled}
-    return Summary(answers, _flagged(result, diagnostics), diagnostics, by_scenario)
+        trials[answer.item_id].append(answer.evidence)
+    return trials
 
 
-def answers_to(item_ids: Iterable[str], answers: Iterable[Answer]) -> list[Answer]:
-    """Return those of the answers that are to these items."""
-    wanted = set(item_ids)
-    return [answer for answer in answers if answer.item_id in wanted]
+def _result(bank: Bank, answers: Sequence[Answer]) -> Result:
+    """Estimate from each item's average, and add the flags that the diagnostics call for."""
+    trials, diagnostics = trials_of(answers), diagnose(answers)
+    counts = [
+        [len(own) for item, own in trials.items() if bank.item(item).scenario == name]
+        for name in bank.sampled_scenarios
+    ]
+    samples = min(map(max, filter(None, counts)), default=1)
+    result = estimate(bank, {item: average(own) for item, own in trials.items()}, samples=samples)
 
-
-def diagnose(answers: Iterable[Answer], opening: Iterable[Answer] = ()) -> Diagnostics:
-    """Average what the answers say besides their scores.
-
-    The log-probability is over the `opening` alone, since a curve is fair only over the same items at every step.
-    """
-    values: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for some, names in (
-        (answers, ("cut_off", "unparsed", "truncated", "output_tokens")),
-        (opening, ("right_log_probability",)),
-    ):
-        for answer in some:
-            for name in names:
-                if (value := getattr(answer, name)) is not None:
-                    values[answer.scenario][name].append(value)
-    return {scenario: {name: fmean(listed) for name, listed in own.items()} for scenario, own in values.items()}
-
-
-def raised_flags(*scenarios: Mapping[str, float]) -> tuple[str, ...]:
-    """Return the flags that any of these scenarios' diagnostics call for, in an evaluation and in a gate alike."""
-    return tuple(flag for flag, most in FLAG_LIMITS.items() if any(shares.get(flag, 0) > most for shares in scenarios))
-
-
-def _flagged(result: Result, diagnostics: Diagnostics) -> Result:
-    def marked(found: Estimate, *names: str) -> Estimate:
+    def flagged(found: Estimate, *names: str) -> Estimate:
         return replace(found, flags=found.flags + raised_flags(*(diagnostics.get(name, {}) for name in names)))
 
-    scenarios = {name: marked(found, name) for name, found in result.items()}
-    return replace(result, scenarios=scenarios, mean=marked(result.mean, *result))
+    scenarios = {name: flagged(found, name) for name, found in result.items()}
+    return replace(result, scenarios=scenarios, mean=flagged(result.mean, *result))

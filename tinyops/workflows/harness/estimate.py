@@ -1,4 +1,4 @@
-"""Scores from answers that were already given, with no model."""
+"""Scores are estimated from answers that were already given, with no model."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from tinyops.procedures.fit.reweight import reweighted
-from tinyops.procedures.measure import measure
+from tinyops.procedures.measure.estimate import estimate as estimate_scores
 from tinyops.procedures.measure.sampling import Samples, summarise_trials
 from tinyops.readers.responses import Metrics, read_trials
 from tinyops.readers.tables import Source
@@ -23,9 +23,22 @@ Answers = Mapping[str, Any] | pd.Series | Source | Sequence[Source]
 def estimate(
     bank: BankLike, answers: Answers, *, metric: Metrics = None, model: str | None = None, **settings: Any
 ) -> Result:
-    """Estimate from whichever of the bank's items were answered: `{item_id: score}`, tables, logs or their folders.
+    """Estimate a model's scores from whichever of the bank's items it has answered.
 
-    `metric` chooses where a log has several and the bank does not settle which, and `model` among several models.
+    Args:
+        bank: A bank or its reference.
+        answers: `{item_id: score}`, or tables, logs of lm-eval, Inspect or HELM, or folders of those.
+        metric: Which metric to read, where a log has several and the bank does not settle it.
+        model: Which model to read, where the answers are of several.
+        **settings: Any of `tinyops.settings.Settings`, and `config`, a YAML file of them.
+
+    Returns:
+        An estimate for each scenario that has answers, and their `mean`.
+
+    Example:
+        >>> bank = tinyops.load_bank("starter")
+        >>> tinyops.estimate(bank, dict.fromkeys(bank.fixed_anchors(), 1)).mean.asked
+        300
     """
     with Services(load_settings(**settings)) as services:
         return estimate_with_trials(services, bank, answers, metric, model)[0]
@@ -34,7 +47,7 @@ def estimate(
 def estimate_with_trials(
     services: Services, ref: BankLike, answers: Answers, metric: Metrics, model: str | None
 ) -> tuple[Result, dict[str, Samples]]:
-    """The estimate from each item's average, and what the trials say if items were asked more than once."""
+    """Return the estimate from each item's average, and what the trials say if there were several."""
     bank = reweighted(resolve_bank(services, ref)[0], services.settings.weighting)
     metrics = [metric] if isinstance(metric, str) else list(metric or ())
     reading = LogReading(bank, metrics, services.settings)
@@ -43,7 +56,7 @@ def estimate_with_trials(
         bank = replace(bank, other_protocol=tuple(sorted(reading.other_protocol.union(bank.other_protocol))))
     counts = trials.count(axis=1)
     averages = dict(zip(trials.index, trials.mean(axis=1), strict=True))
-    result = measure.estimate(bank, averages, samples=int(counts.min()))
+    result = estimate_scores(bank, averages, samples=int(counts.min()))
     if counts.max() == 1:
         return result, {}
     return result, summarise_trials(bank, dict(zip(trials.index, trials.to_numpy().tolist(), strict=True)))

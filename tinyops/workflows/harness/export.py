@@ -1,4 +1,4 @@
-"""A bank's anchors as lm-eval tasks, which hold data and no code."""
+"""A bank's anchors are exported as lm-eval tasks, which hold data and no code."""
 
 import glob
 import json
@@ -21,8 +21,10 @@ from tinyops.workflows.banks.prepare import PreparedBank
 
 @dataclass(frozen=True)
 class Export:
+    """The tasks that were written, and the commands that run them."""
+
     tasks: dict[str, int]
-    """The number of items in each."""
+    """The number of items in each task."""
     commands: list[str]
     """lm-eval applies a chat template or a BOS token to a whole run, so scenarios that differ there run apart."""
 

@@ -1,4 +1,4 @@
-"""Reading another harness's log the way a bank's protocols ask."""
+"""Another harness's log is read in the way that a bank's protocols ask for."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -26,6 +26,8 @@ _LIKELIHOOD_METRICS = {"acc", "acc_norm"}
 
 
 class LogReading:
+    """The reading of logs for one bank, which notes where they were run under another protocol."""
+
     def __init__(self, bank: Bank, metrics: list[str], settings: Settings) -> None:
         self._bank, self._metrics, self._settings = bank, metrics, settings
         self._digests = {scenario: protocol.digest for scenario, protocol in bank.protocols.items()}
@@ -35,7 +37,8 @@ class LogReading:
         """The scenarios whose logs show that they were not run by the bank's protocol."""
 
     def settle(self, log: Log, matched: dict[Document, str]) -> Log:
-        items = [self._bank.items[self._bank.column_of[matched[sample.document]]] for sample in log.samples]
+        """Return the log with only the scores that count for the bank. `matched` gives each document's item."""
+        items = [self._bank.item(matched[sample.document]) for sample in log.samples]
         if replies := [sample.reply for sample in log.samples if sample.reply]:
             scores = self._grade(log, items, replies)
             graded = [replace(one, scores={"score": score}) for one, score in zip(log.samples, scores, strict=True)]
@@ -58,7 +61,7 @@ class LogReading:
         )
 
     def _grade(self, log: Log, items: list[Item], replies: list[Reply]) -> list[float]:
-        """An exported task's outputs are graded here, so that they count exactly as in `tinyops eval`."""
+        """Grade an exported task's outputs, so that they count exactly as in `tinyops eval`."""
         prompts = []
         for item, reply in zip(items, replies, strict=True):
             protocol = self._bank.protocols.get(item.scenario)
@@ -85,7 +88,7 @@ def warn_of_other_protocols(bank: Bank, sources: Sequence[Source]) -> None:
         if not ways or any(sample.reply for sample in log.samples):  # an exported task has its shots in the prompt
             continue
         matched = matcher.match(log.task, (sample.document for sample in log.samples)).values()
-        own = [ways[name] for item in matched if (name := bank.items[bank.column_of[item]].scenario) in ways]
+        own = [ways[name] for item in matched if (name := bank.item(item).scenario) in ways]
         if len(own) >= CHANCE_OVERLAP * len(log.samples):
             found.append(f"{log.name} was run {own[0]}")
     if found:
@@ -103,7 +106,7 @@ def _answer(prompt: Prompt, reply: Reply) -> Answer:
 
 
 def _own_metrics(protocol: Protocol) -> list[str]:
-    """lm-eval's names for the protocol's way of scoring."""
+    """Return lm-eval's names for the protocol's way of scoring."""
     scoring = protocol.scoring
     if isinstance(scoring, Generation):
         if scoring.compare != "number":

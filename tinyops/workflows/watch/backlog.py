@@ -1,4 +1,4 @@
-"""Which checkpoints of a watched folder are waiting for a score."""
+"""The backlog knows which checkpoints of a watched folder are waiting for a score."""
 
 import math
 from collections.abc import Collection, Sequence
@@ -33,10 +33,13 @@ class Gap:
 
 
 def missed(saved: Saved, fate: str = "deleted") -> Gap:
+    """Return the gap of a checkpoint that was gone before its turn."""
     return Gap(saved.step, saved.stamp, "missed", f"{saved.name} was {fate} before it could be scored.")
 
 
 class Backlog:
+    """The checkpoints that have been saved whole and have no score yet, held so that the trainer cannot delete them."""
+
     def __init__(
         self,
         folder: str,
@@ -47,7 +50,7 @@ class Backlog:
         start: TrainingStart | None = None,
         options: str = "",
     ) -> None:
-        """`scored` holds steps with their stamps. With `handed_over`, only what a callback holds is taken."""
+        """Begin with the steps and stamps that are `scored`. With `handed_over`, take only what a callback holds."""
         self._folder, self._settings, self._handed_over = folder, settings, handed_over
         self.holding = None if is_url(folder) else Holding(Path(folder), owner, settings.held_gb, options)
         self._scored, self._start = scored, start
@@ -100,10 +103,12 @@ class Backlog:
             self._not_before[saved] = monotonic() + seconds
 
     def release(self, saved: Saved) -> None:
+        """Stop holding a checkpoint."""
         if self.holding:
             self.holding.release(saved)
 
     def close(self) -> None:
+        """Remove the folder of held checkpoints if it is empty."""
         if self.holding:
             self.holding.tidy()
 

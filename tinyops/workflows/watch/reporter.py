@@ -1,4 +1,4 @@
-"""A watcher's messages to MLflow, which wait out any fault but a refused login."""
+"""A watcher's messages to MLflow wait out any fault but a refused login."""
 
 from queue import SimpleQueue
 
@@ -14,6 +14,8 @@ _PRIVATE_CAUSE = "The cause is in the watcher's log, since the bank is private."
 
 
 class Reporter:
+    """The sender of a watcher's results, and of the steps that got none."""
+
     def __init__(self, outbox: Outbox, run_log: RunLog, private: bool) -> None:
         self._outbox, self._log, self._private = outbox, run_log, private
         self._has_caught_up = False

@@ -1,4 +1,4 @@
-"""Scoring every checkpoint that a trainer saves in a folder."""
+"""The watcher's loop takes checkpoints from the backlog, scores them in threads, and passes the outcomes on."""
 
 import contextlib
 from collections.abc import Callable, Generator, Iterator
@@ -32,8 +32,9 @@ from tinyops.tracking.run_log import Claim
 from tinyops.tracking.training import training_start
 from tinyops.workflows.banks.prepare import BankOptions
 from tinyops.workflows.drift.automatic_refit import AutomaticRefit
-from tinyops.workflows.evaluate.publish import Evaluation
 from tinyops.workflows.evaluate.score import Scoring
+from tinyops.workflows.evaluate.summarise import Evaluation
+from tinyops.workflows.evaluate.transcript import Place
 from tinyops.workflows.services import Services
 from tinyops.workflows.watch.backlog import Backlog, Gap, missed
 from tinyops.workflows.watch.reporter import FATAL, Reporter, is_open
@@ -51,6 +52,8 @@ class _AlreadyScoredError(Exception):
 
 
 class Watcher:
+    """The scoring of one folder's checkpoints into one run."""
+
     def __init__(
         self,
         services: Services,
@@ -59,7 +62,7 @@ class Watcher:
         run_id: str | None = None,
         owner: str | None = None,
     ) -> None:
-        """With an `owner`, it scores only what the callback of that name hands over."""
+        """Open the bank and the run. With an `owner`, score only what the callback of that name hands over."""
         self._services, self._choice, settings = services, choice, services.settings
         self._folder = str(folder).rstrip("/") if is_url(str(folder)) else str(Path(folder).expanduser().absolute())
         self._name = without_logins(self._folder)
@@ -216,16 +219,16 @@ class Watcher:
         if claims and outranks(holder := self._log.record(claims[-1]).origin.checkpoint, name, saved.step):
             return Skipped(saved.name, f"its step, {saved.step}, is that of {PurePosixPath(holder).name}")
 
-        def place(origin: Origin) -> tuple[str, int]:
+        def place(origin: Origin) -> Place:
             if any(claim.fingerprint == origin.fingerprint for claim in claims):
                 raise _AlreadyScoredError
             if not saved.is_intact():  # so the worker may have read a later step's weights
                 raise CheckpointError(f"{saved.name} changed while it was being read.")
-            return self.run_id, saved.step
+            return Place(self.run_id, saved.step, saved.stamp)
 
         fetch = partial(download_checkpoint, saved.place) if is_url(saved.place) else None
         with contextlib.suppress(_AlreadyScoredError), self._refits.sharing.scoring():
-            return self._scoring.score(Source(name, fetch, None if fetch else saved.place), place, saved.stamp)
+            return self._scoring.score(Source(name, fetch, None if fetch else saved.place), place)
         return None
 
     def _conclude(self, saved: Saved, job: Future[Outcome | None], last_call: bool) -> None:
