@@ -38,6 +38,7 @@ def test_a_mirrors_endless_time_out_is_one_that_a_socket_can_wait_for():
 def test_every_public_name_has_an_example_and_those_that_need_no_model_run(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("tinyops.protocols.graders._registered", {})
-    assert "Example:" in (public := getattr(tinyops, name)).__doc__
+    public = getattr(tinyops, name)
+    assert "Example:" in public.__doc__
     for example in doctest.DocTestFinder().find(public, globs={"tinyops": tinyops}):
         assert not doctest.DocTestRunner().run(example).failed

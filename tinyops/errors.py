@@ -78,6 +78,10 @@ class HubOutageError(CheckpointError, UnreachableError):
     """A model that a checkpoint needs could not be fetched from the hub, and may be later."""
 
 
+PASSING_FAULTS = (UnreachableError, TrackingError, DiskError)
+"""After one of these, a refused login aside, the same work may succeed later."""
+
+
 def first_line(error: BaseException) -> str:
     """Return the start of another library's error, without secrets and short enough to quote in one of ours."""
     # A line that ends in a colon has its cause on the next.

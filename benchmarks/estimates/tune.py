@@ -17,10 +17,10 @@ import numpy as np
 from accuracy import MATRICES, yardstick
 from alterations import CHANCE, alterations
 
-from tinyops.stats.belief import believe
 from tinyops.stats.constants import STAGES, Tuning
 from tinyops.stats.picking import next_items, opening_items
 from tinyops.stats.population_fit import fit_population
+from tinyops.stats.posterior import score_posterior
 from tinyops.stats.prior import Scenario
 from tinyops.stats.threads import one_thread
 
@@ -69,7 +69,7 @@ def error_of(scenario: Scenario, row: np.ndarray) -> float:
             next_items(scenario, scores, ~np.isnan(scores), count, scenario.seed) if stage else opening_items(scenario)
         )
         scores[items] = row[items]
-    return believe(scenario, scores).score - row @ scenario.weights
+    return score_posterior(scenario, scores).score - row @ scenario.weights
 
 
 @one_thread()

@@ -6,7 +6,7 @@ import pytest
 from tests.replay import Row, plain_bank
 from tinyops.errors import EngineError, InputError
 from tinyops.procedures.prompts.race import race
-from tinyops.stats.race import chances_of_best, ranks
+from tinyops.stats.template_scores import chances_of_best, ranks
 
 BANK = plain_bank(a=[300, 100], b=200)
 

@@ -8,9 +8,9 @@ from scipy.special import softmax
 from scipy.stats import multivariate_normal
 
 from tests.populations import answers, fitted
-from tinyops.stats.belief import Belief
 from tinyops.stats.constants import TINY, Tuning
 from tinyops.stats.picking import opening_items, pick
+from tinyops.stats.posterior import ScorePosterior
 from tinyops.stats.prior import Prior
 
 EVERY = np.arange(400)
@@ -36,11 +36,11 @@ def test_the_belief_is_the_mixture_of_gaussian_posteriors(seed):
         scores.append(weights @ mean + gains[-1] @ (given - mean[asked]))
         variances.append(weights @ kernel @ weights - gains[-1] @ links)
     shares = softmax(scenario.tuning.evidence_power * np.array(evidence) + prior.log_chances(scenario.caution))
-    belief = Belief(prior, asked, given)
-    assert belief.shares == pytest.approx(shares, abs=1e-4)
-    assert belief.score == pytest.approx(shares @ scores, abs=1e-4)
-    assert belief.anchor_weights() == pytest.approx(shares @ gains, abs=1e-4)
-    assert 0.999 < belief.spread / np.sqrt(shares @ (variances + (scores - shares @ scores) ** 2)) < 1.25
+    posterior = ScorePosterior(prior, asked, given)
+    assert posterior.shares == pytest.approx(shares, abs=1e-4)
+    assert posterior.score == pytest.approx(shares @ scores, abs=1e-4)
+    assert posterior.anchor_weights() == pytest.approx(shares @ gains, abs=1e-4)
+    assert 0.999 < posterior.spread / np.sqrt(shares @ (variances + (scores - shares @ scores) ** 2)) < 1.25
 
 
 def test_each_pick_is_the_best_by_brute_force():

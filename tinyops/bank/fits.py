@@ -8,8 +8,8 @@ from pydantic import PositiveInt
 from tinyops.config import Frozen
 from tinyops.records import Method, Weighting
 from tinyops.stats import survey
-from tinyops.stats.belief import Belief
-from tinyops.stats.constants import CAUTIONS, CHANGED_REACH, NORMAL_REACH, STAGED_REACH
+from tinyops.stats.constants import CAUTIONS, CHANGED_HALF_WIDTH, NORMAL_HALF_WIDTH, STAGED_HALF_WIDTH
+from tinyops.stats.posterior import ScorePosterior
 
 EARLIER_CHECKS = "The cross-validated errors are those of release 0.1's estimator, which were lower but hid changes."
 
@@ -55,12 +55,12 @@ class Fit(Frozen):
     anchor_share: float = 1.0
     """gp-IRT's λ, for the one-round methods."""
 
-    def interval(self, belief: Belief, caution: float, sampling: float = 0.0) -> tuple[float, float]:
+    def interval(self, posterior: ScorePosterior, caution: float, sampling: float = 0.0) -> tuple[float, float]:
         """Return the 95% interval of a staged estimate, to which sampled outputs add the deviation `sampling`."""
-        score, spread = belief.under(caution)
+        score, spread = posterior.under(caution)
         # A shorter reach was earned on models like the reference ones, and would not hold once they change.
-        reach = max(self.reach, STAGED_REACH + CHANGED_REACH * belief.changed)
-        half_width = math.hypot(reach * spread, NORMAL_REACH * sampling)
+        reach = max(self.reach, STAGED_HALF_WIDTH + CHANGED_HALF_WIDTH * posterior.changed)
+        half_width = math.hypot(reach * spread, NORMAL_HALF_WIDTH * sampling)
         # Wilson's interval leans away from 0 and 1, which is right for a plain mean but not for a prediction.
         low, high = survey.interval(score, half_width)
         return max(0.0, min(low, score - half_width)), min(1.0, max(high, score + half_width))

@@ -12,24 +12,21 @@ from tinyops.cli.output import Output
 from tinyops.records import Method
 
 if TYPE_CHECKING:
+    from tinyops.workflows.banks.prepare import BankOptions
     from tinyops.workflows.services import Services
 
 
-@command(options.WEIGHTING)
+@command(options.WEIGHTING, bank=("items", "fewshot", "protocol", "shots", "chat"))
 def fit(
     services: Services,
+    choice: BankOptions,
     responses: Annotated[
         list[str], Argument(help="Tables or logs, or runs:/ID or experiments:/NAME for --full results.")
     ],
-    items: options.Items = None,
-    fewshot: options.Fewshot = None,
-    protocol: options.Protocol = None,
-    shots: options.Shots = None,
-    chat: options.Chat = False,
     out: Annotated[Path | None, Option(help="A folder to save the bank as.")] = None,
     name: Annotated[str | None, Option(help="Register the bank in MLflow as the current version of this name.")] = None,
     anchors: Annotated[int, Option(min=1, help="Items to ask per scenario.")] = 100,
-    method: Annotated[Method | None, Option(help="How items are picked. Default: staged.")] = None,
+    method: Annotated[Method, Option(help="How items are picked.")] = "staged",
     metric: Annotated[list[str] | None, Option(help="Which metric or filter of a harness's log to read.")] = None,
     private: Annotated[bool, Option("--private", help="Keep the items' text out of runs and reports.")] = False,
     seed: int = 0,
@@ -37,17 +34,8 @@ def fit(
     """Fit a bank to reference models' answers."""
     from tinyops.workflows.fit import fit_and_keep
 
-    given = {
-        "items": items,
-        "fewshot": fewshot,
-        "protocol": protocol,
-        "shots": shots,
-        "method": method,
-        "metric": metric,
-        "weighting": services.settings.weighting,
-    }
-    fitting = {key: value for key, value in given.items() if value is not None}
-    bank, refs = fit_and_keep(services, responses, out, name, private, chat, anchors=anchors, seed=seed, **fitting)
+    fitting = {"anchors": anchors, "method": method, "metric": metric, "seed": seed}
+    bank, refs = fit_and_keep(services, responses, choice, out, name, private, **fitting)
     summary = f"{len(bank.items)} items in {', '.join(bank.scenarios)}, fitted on {len(bank.models)} models."
     return Output(
         {"digest": bank.digest, "refs": refs}, [summary, *verdicts(bank), f"Use it with --bank {' or '.join(refs)}"]

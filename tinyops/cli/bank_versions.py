@@ -1,6 +1,6 @@
 """This module holds `tinyops bank list`, `diff`, `promote` and `rescore`."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
@@ -11,6 +11,7 @@ from tinyops.cli.output import Output
 from tinyops.cli.tables import result_notes, steps_table, table
 
 if TYPE_CHECKING:
+    from tinyops.workflows.banks.prepare import BankOptions
     from tinyops.workflows.services import Services
 
 _MOST_NAMES_SHOWN = 4
@@ -54,24 +55,18 @@ def promote(services: Services, version: Annotated[str, Argument(help="NAME/VERS
     return Output({"name": name, "current": number}, [f"{name}@current is now {name}/{number}. New runs will use it."])
 
 
-@command(options.SERIES, options.WEIGHTING)
+@command(options.SERIES, options.WEIGHTING, bank=("items", "fewshot", "shots", "chat"))
 def rescore(
     services: Services,
+    choice: BankOptions,
     run_id: str,
     bank: options.Bank,
     from_series: Annotated[str, Option(help="The series to take the answers from.")] = "tinyops",
-    items: options.Items = None,
-    fewshot: options.Fewshot = None,
-    shots: options.Shots = None,
-    chat: options.Chat = False,
 ) -> Output:
     """Estimate a run's history under another version, into separate metrics, with no model."""
-    from tinyops.workflows.banks.prepare import BankOptions
     from tinyops.workflows.evaluate import rescore as workflow
 
-    series, found = workflow.rescore(
-        services, run_id, BankOptions(bank, items, None, fewshot, shots, chat), from_series
-    )
+    series, found = workflow.rescore(services, run_id, replace(choice, bank=bank), from_series)
     shown = [steps_table(found), *result_notes(found), f"Logged as {series}/<scenario>/gp_irt."]
     return Output({"series": series, "scored": [one.summary() for one in found]}, shown)
 

@@ -9,6 +9,13 @@ if TYPE_CHECKING:
     from tinyops.results import Estimate, Result
     from tinyops.workflows.evaluate.summarise import Evaluation
 
+_DIAGNOSTICS = (
+    ("Log-prob.", "right_log_probability", ".3f"),
+    ("Unparsed", "unparsed", ".0%"),
+    ("Cut off", "cut_off", ".0%"),
+    ("Tokens", "output_tokens", ".0f"),
+)
+
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[Any]], title: str | None = None) -> Table:
     """Return a table whose cells are all plain text. A column without any text is left out."""
@@ -50,34 +57,20 @@ def result_notes(results: Sequence[Result]) -> list[str]:
 def evaluation_table(evaluation: Evaluation) -> Table:
     """Return a table with a row for each scenario of one evaluation."""
 
-    def row(name: str, found: Estimate) -> list[Any]:
+    def row(name: str, found: Estimate) -> dict[str, Any]:
         measured, samples = evaluation.diagnostics.get(name, {}), evaluation.samples.get(name)
-        log_probability = measured.get("right_log_probability")
-        return [
-            name,
-            with_interval(found),
-            evaluation.full and points(evaluation.full.with_mean[name].score),
-            found.asked,
-            samples and f"{points(samples.bayes.mean)} ± {points(samples.bayes.std)}",
-            None if log_probability is None else f"{log_probability:.3f}",
-            *(f"{measured[share]:.0%}" if share in measured else None for share in ("unparsed", "cut_off")),
-            f"{measured['output_tokens']:.0f}" if "output_tokens" in measured else None,
-            ", ".join(found.flags),
-        ]
+        return {
+            "Scenario": name,
+            "Score (95% interval)": with_interval(found),
+            "Full": evaluation.full and points(evaluation.full.with_mean[name].score),
+            "Items": found.asked,
+            "Bayes@N": samples and f"{points(samples.bayes.mean)} ± {points(samples.bayes.std)}",
+            **{header: format(measured[key], form) if key in measured else None for header, key, form in _DIAGNOSTICS},
+            "Flags": ", ".join(found.flags),
+        }
 
-    headers = (
-        "Scenario",
-        "Score (95% interval)",
-        "Full",
-        "Items",
-        "Bayes@N",
-        "Log-prob.",
-        "Unparsed",
-        "Cut off",
-        "Tokens",
-        "Flags",
-    )
-    return table(headers, [row(*pair) for pair in evaluation.with_mean.items()])
+    rows = [row(*pair) for pair in evaluation.with_mean.items()]
+    return table(list(rows[0]), [list(one.values()) for one in rows])
 
 
 def steps_table(evaluations: Sequence[Evaluation]) -> Table:

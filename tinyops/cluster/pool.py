@@ -43,13 +43,8 @@ class Pool:
             if self._idle:  # the one used last, so that the others can expire
                 worker, _ = self._idle.popitem()
             else:
-                worker = Worker(
-                    self._settings,
-                    plan_placement(self._settings),
-                    self._sound_swaps,
-                    self._folder,
-                    partial(self.release_idle, 0),
-                )
+                placement, make_room = plan_placement(self._settings), partial(self.release_idle, 0)
+                worker = Worker(self._settings, placement, self._sound_swaps, self._folder, make_room)
             self._busy.add(worker)
         try:
             yield worker

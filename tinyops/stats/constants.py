@@ -72,11 +72,11 @@ TINY = 1e-6
 """This keeps a divisor from being 0."""
 
 # What is reported.
-NORMAL_REACH = 1.96
+NORMAL_HALF_WIDTH = 1.96
 """The half-width of a normal distribution's 95% interval, in standard deviations."""
-STAGED_REACH = 2.1
+STAGED_HALF_WIDTH = 2.1
 """The half-width of a staged estimate's interval, in standard deviations. Cross-validation may only widen it."""
-CHANGED_REACH = 0.65
+CHANGED_HALF_WIDTH = 0.65
 """The extra half-width for a model that has surely changed, whose answers are noisier than its hypothesis says."""
 SHARED_ERROR = 0.15
 """The correlation allowed for between scenarios' errors, in the interval of their mean."""
@@ -92,9 +92,9 @@ MOST_UNANSWERED = 0.25
 """The share of an anchor set that may lack an answer while the answers still count as the set's."""
 
 # Cross-validation.
-REACH_QUANTILE, REACH_PER_MEAN = 0.96, 2.7
+HALF_WIDTH_QUANTILE, HALF_WIDTH_PER_MEAN = 0.96, 2.7
 """A half-width is the mean of this quantile of the standardised errors, and of this multiple of their mean."""
 PRIOR_TRIALS = 30
-"""How many held-out models `STAGED_REACH` is worth."""
-CLEARLY = 1.5
+"""How many held-out models `STAGED_HALF_WIDTH` is worth."""
+SIGNIFICANT_ERRORS = 1.5
 """The standard errors by which one mean error must be under another to count as lower."""

@@ -63,11 +63,11 @@ def track(readings: Sequence[Reading], tolerance: float, spread: float, limit: f
     for count, (value, variance) in enumerate(readings, 1):
         level = np.clip(value / tolerance, LEVELS[0] if two_sided else 0, LEVELS[-1])
         noise = np.sqrt(variance / tolerance**2 + (OWN_SPREAD * spread) ** 2)
-        belief = _normalised(prior * (np.exp(-(((level - LEVELS) / noise) ** 2) / 2) / noise + OUTLIER))
-        odds = float(belief[beyond].sum() / belief[~beyond].sum())
+        posterior = _normalised(prior * (np.exp(-(((level - LEVELS) / noise) ** 2) / 2) / noise + OUTLIER))
+        odds = float(posterior[beyond].sum() / posterior[~beyond].sum())
         onset = count if odds < QUIET_ODDS else onset
         raised = odds > CLOSING_ODDS if raised else odds > limit and count - onset >= FEWEST_READINGS
-        prior = (1 - DRIFT_LATER - CHANGE) * belief + DRIFT_LATER * drifted + CHANGE * calm
+        prior = (1 - DRIFT_LATER - CHANGE) * posterior + DRIFT_LATER * drifted + CHANGE * calm
     return Track(odds, raised, onset)
 
 

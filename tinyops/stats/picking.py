@@ -8,8 +8,8 @@ from itertools import cycle
 
 import numpy as np
 
-from tinyops.stats.belief import believe
 from tinyops.stats.constants import BATCH, MOST_CANDIDATES, NOVELTIES, REDRAW_CHANCE, STAGES, TINY
+from tinyops.stats.posterior import score_posterior
 from tinyops.stats.prior import Prior, Scenario
 from tinyops.stats.threads import one_thread
 
@@ -27,10 +27,10 @@ def opening_items(scenario: Scenario) -> np.ndarray:
 @one_thread()
 def next_items(scenario: Scenario, scores: np.ndarray, spent: np.ndarray, count: int, seed: int) -> np.ndarray:
     """Return `count` items outside the mask `spent`, for the model that gave the (items,) `scores`."""
-    belief = believe(scenario, scores)
+    posterior = score_posterior(scenario, scores)
     # The bank's own draw keeps checkpoints comparable, but would repeat one error for a model such as "always A".
-    offset = np.random.default_rng(seed).random() if belief.unrelated > REDRAW_CHANCE else 0
-    return pick(belief.prior, belief.shares, belief.asked, spent, count, offset)
+    offset = np.random.default_rng(seed).random() if posterior.unrelated > REDRAW_CHANCE else 0
+    return pick(posterior.prior, posterior.shares, posterior.asked, spent, count, offset)
 
 
 @one_thread()

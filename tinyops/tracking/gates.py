@@ -92,17 +92,9 @@ class CandidateVersion:
             self._client.log_text(run_id, summary, "summary.md")
             self._client.set_tag(run_id, "mlflow.note.content", summary[:LONGEST_TAG])
             self._client.log_batch(run_id, tags=[RunTag(*tag) for tag in _prefixed(tags).items()], synchronous=True)
-        self._tag_version(
-            {
-                "champion": self.champion or "none",
-                "checks": evidence["checks"],
-                "gained": verdict.gained,
-                "lost": verdict.lost,
-                "summary": summary,
-                f"attempt.{run_id}": verdict.outcome,
-                "outcome": verdict.outcome,
-            }
-        )
+        details = {name: evidence[name] for name in ("checks", "gained", "lost")} | {"summary": summary}
+        outcome = dict.fromkeys((f"attempt.{run_id}", "outcome"), verdict.outcome)  # last, once the rest is there
+        self._tag_version({"champion": self.champion or "none"} | details | outcome)
         if self._training_run:
             against = f" against version {self.champion}" if self.champion else ""
             text = f"{verdict.outcome}: {self.name} version {self.version}{against} (run {run_id})"

@@ -10,8 +10,7 @@ from tinyops.bank.bank import Bank, read_bank
 from tinyops.errors import BankError, InputError
 from tinyops.procedures.fit.fit_bank import fit_bank
 from tinyops.progress import log, task
-from tinyops.readers.tables import Source
-from tinyops.workflows.banks.full_results import SCHEMES, full_responses
+from tinyops.workflows.banks.full_results import SCHEMES, response_sources
 from tinyops.workflows.banks.prepare import BankOptions, through_chat
 from tinyops.workflows.banks.resolve import register_bank
 from tinyops.workflows.harness.logs import warn_of_other_protocols
@@ -21,10 +20,10 @@ from tinyops.workflows.services import Services
 def fit_and_keep(
     services: Services,
     responses: Sequence[str],
+    choice: BankOptions,
     out: Path | None,
     name: str | None,
     private: bool,
-    chat: bool,
     **options: Any,
 ) -> tuple[Bank, list[str]]:
     """Fit a bank with the `options` of `fit_bank`, store it, and return it with the references that load it."""
@@ -32,17 +31,13 @@ def fit_and_keep(
         raise InputError("Say where the bank goes: --out FOLDER, --name NAME for MLflow, or both.")
     if name:
         services.banks.check_name(name)
-    stored = [ref for ref in responses if ref.startswith(SCHEMES)]
-    sources: list[Source] = [ref for ref in responses if ref not in stored]
-    if stored:
-        asking = {key: options.get(key) for key in ("items", "protocol", "fewshot", "shots")}
-        if asking["items"] is None:
-            raise InputError("Give the --items and --protocol that the checkpoints were evaluated with.")
-        prepared = BankOptions(**asking, chat=chat).open(services)
-        sources.append(full_responses(services, stored, prepared))
+    if choice.items is None and any(ref.startswith(SCHEMES) for ref in responses):
+        raise InputError("Give the --items and --protocol that the checkpoints were evaluated with.")
+    sources = response_sources(services, responses, lambda: choice.open(services))
     with task("Fitting"):
-        bank = fit_bank(sources, **options)
-    if chat:
+        asking = {"protocol": choice.protocol, "fewshot": choice.fewshot, "shots": choice.shots}
+        bank = fit_bank(sources, choice.items, weighting=services.settings.weighting, **asking | options)
+    if choice.chat:
         bank = replace(bank, protocols=through_chat(bank.protocols))
     warn_of_other_protocols(bank, sources)
     if not private and (private := _replaces_private(services, out, name)):

@@ -10,10 +10,10 @@ from tinyops.errors import InputError
 from tinyops.procedures.measure.estimate import estimate_scenarios
 from tinyops.results import Estimate, Result
 from tinyops.stats import drift_signals
-from tinyops.stats.belief import believe
 from tinyops.stats.constants import GUESSING_MARGIN
 from tinyops.stats.drift_signals import Reading
 from tinyops.stats.population import ability_of, at
+from tinyops.stats.posterior import score_posterior
 
 LEAST_TOLERANCE = 0.05
 LEAK = 0.15
@@ -66,7 +66,7 @@ def _signals(
     audited = answered & audit & ~_reused(audit, before, int(np.sum(~anchors)))
     model = None if "other_protocol" in found.flags else bank.staged.get(scenario)
     if model:
-        expected = believe(model, np.where(anchors, scores, np.nan)).expected()
+        expected = score_posterior(model, np.where(anchors, scores, np.nan)).expected()
         curve = at(model.population.curves, ability_of(scores[answered].mean() if audit.any() else found.score))
         dispersion = float(np.median(model.population.dispersion))
     else:

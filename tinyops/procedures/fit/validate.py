@@ -11,8 +11,15 @@ from tinyops.bank.fits import Fit, ValidationResult
 from tinyops.procedures.fit.assemble import Calibration, with_anchors, with_parameters
 from tinyops.procedures.measure.estimate import estimate_scenarios
 from tinyops.procedures.measure.rounds import rounds
-from tinyops.stats.belief import believe
-from tinyops.stats.constants import CAUTIONS, CLEARLY, PRIOR_TRIALS, REACH_PER_MEAN, REACH_QUANTILE, STAGED_REACH
+from tinyops.stats.constants import (
+    CAUTIONS,
+    HALF_WIDTH_PER_MEAN,
+    HALF_WIDTH_QUANTILE,
+    PRIOR_TRIALS,
+    SIGNIFICANT_ERRORS,
+    STAGED_HALF_WIDTH,
+)
+from tinyops.stats.posterior import score_posterior
 from tinyops.stats.survey import random_error
 
 FOLDS = 4
@@ -113,16 +120,18 @@ def _trials(bank: Bank, scores: np.ndarray, fold: Fold, calibration: Calibration
 def _tuning(scenario: str, trials: Sequence[_Trial]) -> dict[str, float]:
     """Return the caution with clearly the least error, and the half-width that would have covered 95% of the errors."""
     judged = [(trial, truth) for trial in trials if (truth := trial.truth(scenario)) is not None]
-    beliefs = [believe(one.bank.staged[scenario], one.given[one.bank.columns[scenario]]) for one, _ in judged]
-    if len(beliefs) < 2 or min(belief.spread for belief in beliefs) == 0:
+    posteriors = [
+        score_posterior(one.bank.staged[scenario], one.given[one.bank.columns[scenario]]) for one, _ in judged
+    ]
+    if len(posteriors) < 2 or min(posterior.spread for posterior in posteriors) == 0:
         return {}
-    scores, spreads = np.array([[belief.under(caution) for caution in CAUTIONS] for belief in beliefs]).T
+    scores, spreads = np.array([[posterior.under(caution) for caution in CAUTIONS] for posterior in posteriors]).T
     errors = np.abs(scores - [truth for _, truth in judged])
     best = int(np.argmin([_upper_bound(row - errors[0]) for row in errors]))
     # A quantile of so few errors is noisy, so it is averaged with what their mean implies under a heavy-tailed law.
     standardised = errors[best] / spreads[best]
-    reach = (np.quantile(standardised, REACH_QUANTILE) + REACH_PER_MEAN * standardised.mean()) / 2
-    reach += (STAGED_REACH - reach) * PRIOR_TRIALS / (PRIOR_TRIALS + len(beliefs))
+    reach = (np.quantile(standardised, HALF_WIDTH_QUANTILE) + HALF_WIDTH_PER_MEAN * standardised.mean()) / 2
+    reach += (STAGED_HALF_WIDTH - reach) * PRIOR_TRIALS / (PRIOR_TRIALS + len(posteriors))
     return {"caution": CAUTIONS[best], "reach": round(float(reach), 3)}
 
 
@@ -134,7 +143,7 @@ def _beats_random(outcomes: Sequence[tuple[float, float, bool]], models: int) ->
 
 def _upper_bound(values: np.ndarray) -> float:
     """Return an upper confidence bound of the values' mean, at about 93%."""
-    return float(values.mean() + CLEARLY * values.std(ddof=1) / np.sqrt(len(values)))
+    return float(values.mean() + SIGNIFICANT_ERRORS * values.std(ddof=1) / np.sqrt(len(values)))
 
 
 def _check(held_out: Any, anchors: int, outcomes: Sequence[tuple[float, float, bool]]) -> ValidationResult:

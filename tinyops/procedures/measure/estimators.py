@@ -11,7 +11,7 @@ import numpy as np
 from tinyops.procedures.measure.scenario_answers import ScenarioAnswers
 from tinyops.results import Estimate
 from tinyops.stats import gp_irt, survey
-from tinyops.stats.constants import CAUTION_OFF_ANCHORS, ESTIMATOR_VERSION, NORMAL_REACH
+from tinyops.stats.constants import CAUTION_OFF_ANCHORS, ESTIMATOR_VERSION, NORMAL_HALF_WIDTH
 
 Estimator = Callable[[ScenarioAnswers], Estimate]
 
@@ -33,14 +33,14 @@ def survey_estimate(answers: ScenarioAnswers) -> Estimate:
     shares = survey.answer_weights(answered, answers.weights, groups, design)
     score, is_whole = float(np.clip(shares @ given, 0, 1)), len(given) == len(answers.scores)
     spread = 0 if is_whole else survey.survey_spread(given, shares, answered, answers.weights, groups)
-    interval = survey.interval(score, NORMAL_REACH * np.hypot(spread, answers.sampling_deviation))
+    interval = survey.interval(score, NORMAL_HALF_WIDTH * np.hypot(spread, answers.sampling_deviation))
     return replace(_described("survey", answers, score, interval, shares, answers.scores), anchor_mean=score)
 
 
 def staged_estimate(answers: ScenarioAnswers) -> Estimate:
     """Return the posterior mean under the model of the reference population."""
-    score = answers.belief.under(_caution(answers))[0]
-    return _with_posterior_interval("staged", answers, score, np.abs(answers.belief.anchor_weights()))
+    score = answers.posterior.under(_caution(answers))[0]
+    return _with_posterior_interval("staged", answers, score, np.abs(answers.posterior.anchor_weights()))
 
 
 def gp_irt_estimate(answers: ScenarioAnswers) -> Estimate:
@@ -61,12 +61,12 @@ def _caution(answers: ScenarioAnswers) -> float:
 
 def _with_posterior_interval(name: str, answers: ScenarioAnswers, score: float, shares: np.ndarray) -> Estimate:
     fit, given = answers.bank.fits[answers.scenario], answers.given
-    low, high = fit.interval(answers.belief, _caution(answers), answers.sampling_deviation)
+    low, high = fit.interval(answers.posterior, _caution(answers), answers.sampling_deviation)
     # Where every answer is right, or every one wrong, so may all the others be.
     interval = min(low, score, float(given.max())), max(high, score, float(given.min()))
     filled = answers.scores
     if len(answers.bank.subscenarios[answers.scenario][0]) > 1:
-        filled = np.where(np.isnan(filled), answers.belief.expected(), filled)
+        filled = np.where(np.isnan(filled), answers.posterior.expected(), filled)
         filled += score - answers.weights @ filled
     return _described(name, answers, score, interval, shares, filled)
 

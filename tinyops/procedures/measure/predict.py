@@ -3,7 +3,7 @@
 import numpy as np
 
 from tinyops.bank.bank import Bank
-from tinyops.stats.belief import believe
+from tinyops.stats.posterior import score_posterior
 
 
 def expected_scores(bank: Bank, scores: np.ndarray) -> np.ndarray:
@@ -14,7 +14,7 @@ def expected_scores(bank: Bank, scores: np.ndarray) -> np.ndarray:
     expected = np.empty(len(scores))
     for scenario, part in bank.columns.items():
         if scenario in bank.staged:
-            expected[part] = believe(bank.staged[scenario], scores[part]).expected()
+            expected[part] = score_posterior(bank.staged[scenario], scores[part]).expected()
         else:
             expected[part] = (np.nansum(scores[part]) + 1) / (np.isfinite(scores[part]).sum() + 2)
     return expected

@@ -9,9 +9,9 @@ from tinyops.bank.bank import Bank
 from tinyops.errors import InputError
 from tinyops.progress import log
 from tinyops.results import Result
-from tinyops.stats.belief import believe
 from tinyops.stats.constants import BATCH, FEWEST_TO_STOP, STAGES
 from tinyops.stats.picking import next_items, opening_size
+from tinyops.stats.posterior import score_posterior
 
 
 def rounds(
@@ -98,6 +98,8 @@ def _counts(bank: Bank, scenario: str, width: float | None) -> list[int]:
 
 def _narrow_enough(bank: Bank, scenario: str, scores: np.ndarray, width: float) -> bool:
     model = bank.staged[scenario]
-    belief = believe(model, scores)
-    low, high = bank.fits[scenario].interval(belief, model.caution)
-    return bool(not model.unmet(belief.asked).any() and len(belief.asked) >= FEWEST_TO_STOP and high - low <= width)
+    posterior = score_posterior(model, scores)
+    low, high = bank.fits[scenario].interval(posterior, model.caution)
+    return bool(
+        not model.unmet(posterior.asked).any() and len(posterior.asked) >= FEWEST_TO_STOP and high - low <= width
+    )

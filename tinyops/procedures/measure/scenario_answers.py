@@ -6,7 +6,6 @@ from functools import cached_property
 import numpy as np
 
 from tinyops.bank.bank import Bank
-from tinyops.stats.belief import Belief, believe
 from tinyops.stats.constants import (
     BATCH,
     FEWEST_OF_EACH,
@@ -16,6 +15,7 @@ from tinyops.stats.constants import (
     UNRELATED_CHANCE,
 )
 from tinyops.stats.picking import opening_size
+from tinyops.stats.posterior import ScorePosterior, score_posterior
 
 
 @dataclass(frozen=True)
@@ -48,9 +48,9 @@ class ScenarioAnswers:
         return self.bank.weights[self.bank.columns[self.scenario]]
 
     @cached_property
-    def belief(self) -> Belief:
+    def posterior(self) -> ScorePosterior:
         """The posterior over the model's scores on all items. It needs reference models."""
-        return believe(self.bank.staged[self.scenario], self.scores)
+        return score_posterior(self.bank.staged[self.scenario], self.scores)
 
     @cached_property
     def sampling_deviation(self) -> float:
@@ -85,11 +85,11 @@ class ScenarioAnswers:
         """`misfit` for answers unlike the bank's, or `misaligned` for unrelated ones that beat guessing."""
         if not self.bank.is_calibrated(self.scenario):
             return ()
-        given, belief, chance = self.given, self.belief, self.bank.fits[self.scenario].chance
-        if belief.changed < FLAG_CHANCE or min(given.sum(), (1 - given).sum()) < FEWEST_OF_EACH:
+        given, posterior, chance = self.given, self.posterior, self.bank.fits[self.scenario].chance
+        if posterior.changed < FLAG_CHANCE or min(given.sum(), (1 - given).sum()) < FEWEST_OF_EACH:
             return ()
-        is_guessing = chance and belief.score - belief.spread < chance + GUESSING_MARGIN
-        if belief.unrelated > UNRELATED_CHANCE and not is_guessing:
+        is_guessing = chance and posterior.score - posterior.spread < chance + GUESSING_MARGIN
+        if posterior.unrelated > UNRELATED_CHANCE and not is_guessing:
             return ("misaligned",)
         # A plain sample's estimate does not lean on the bank, so misfit is no news.
         return () if self.is_plain_sample else ("misfit",)

@@ -12,7 +12,7 @@ from tinyops.errors import EngineError, InputError
 from tinyops.procedures.measure.observations import MOST_MISSING, Observations
 from tinyops.procedures.measure.predict import expected_scores
 from tinyops.records import Ask
-from tinyops.stats.race import chances_of_best, posterior_scores, ranks
+from tinyops.stats.template_scores import chances_of_best, posterior_scores, ranks
 
 ITEMS = 100
 FEWEST_ITEMS = 10
@@ -148,16 +148,9 @@ def check_size(templates: int, items: int) -> None:
 
 def _standings(names: list[str], draws: np.ndarray, asked: list[int]) -> Race:
     low, high = np.quantile(draws, [0.025, 0.975], axis=0).tolist()
-    columns = (
-        names,
-        np.median(draws, axis=0).tolist(),
-        low,
-        high,
-        ranks(draws).tolist(),
-        chances_of_best(draws).tolist(),
-        asked,
-    )
-    standings = sorted(map(Standing, *columns, strict=True), key=lambda one: -one.score)
+    scores, chances = np.median(draws, axis=0).tolist(), chances_of_best(draws).tolist()
+    standings = list(map(Standing, names, scores, low, high, ranks(draws).tolist(), chances, asked, strict=True))
+    standings.sort(key=lambda one: -one.score)
     first, last = standings[0], standings[-1]
     gaps = draws[:, names.index(first.template)] - draws[:, names.index(last.template)]
     return Race(tuple(standings), first.score - last.score, *np.quantile(gaps, [0.025, 0.975]).tolist())

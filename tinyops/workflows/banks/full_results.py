@@ -1,23 +1,29 @@
 """The `--full` evaluations in MLflow can serve as reference models' responses."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
 from tinyops.errors import InputError
 from tinyops.progress import log
+from tinyops.readers.tables import Source
+from tinyops.tracking.record import Record
 from tinyops.workflows.banks.prepare import PreparedBank
 from tinyops.workflows.services import Services
-
-if TYPE_CHECKING:
-    from tinyops.tracking.record import Record
 
 SCHEMES = ("runs:/", "experiments:/")
 
 
-def full_responses(services: Services, refs: Sequence[str], prepared: PreparedBank) -> pd.DataFrame:
+def response_sources(services: Services, refs: Sequence[str], prepared: Callable[[], PreparedBank]) -> list[Source]:
+    """Return the files among `refs`, and a table of the full evaluations in the runs and experiments among them."""
+    stored = [ref for ref in refs if ref.startswith(SCHEMES)]
+    files: list[Source] = [ref for ref in refs if ref not in stored]
+    return [*files, _full_responses(services, stored, prepared())] if stored else files
+
+
+def _full_responses(services: Services, refs: Sequence[str], prepared: PreparedBank) -> pd.DataFrame:
     """Return a row of scores for each set of weights that was asked the bank's very prompts."""
     rows: dict[str, dict[str, Any]] = {}
     skipped = 0

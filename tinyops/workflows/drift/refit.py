@@ -9,11 +9,10 @@ import pandas as pd
 from tinyops.cluster.sharing import WorkerSharing
 from tinyops.errors import BankError, TrackingError
 from tinyops.procedures.drift.refit_bank import FEWEST_NEW, describe_refit, fresh_anchors, refit_bank
-from tinyops.readers.tables import Source
 from tinyops.tracking.alerts import Episode, read_alerts, write_alert
 from tinyops.tracking.lease import Lease
 from tinyops.tracking.run_log import RunLog
-from tinyops.workflows.banks.full_results import SCHEMES, full_responses
+from tinyops.workflows.banks.full_results import response_sources
 from tinyops.workflows.banks.prepare import BankOptions, PreparedBank
 from tinyops.workflows.drift.lineage import Lineage, Version
 from tinyops.workflows.drift.monitor import Monitor, pooled_log, runs_of
@@ -154,10 +153,8 @@ def refit_by_hand(
     sharing, pinned = WorkerSharing(lambda: 1), replace(choice, bank=lineage.ref)
     refit = Refit(services, lineage, lambda: pinned.open(services), sharing, promote=not propose)
     if responses:
-        sources: list[Source] = [ref for ref in responses if not ref.startswith(SCHEMES)]
+        sources = response_sources(services, responses, refit.prepared)
         warn_of_other_protocols(lineage.bank, sources)
-        if stored := [ref for ref in responses if ref.startswith(SCHEMES)]:
-            sources.append(full_responses(services, stored, refit.prepared()))
         return refit.attempt(lambda: lineage.add(refit_bank(lineage.bank, sources)))
     if not (logs := runs_of(services, lineage.bank, lineage.ref, run_ids)):
         raise BankError(f"No run was scored with {lineage.ref}. Give the new models' responses, as for `bank fit`.")

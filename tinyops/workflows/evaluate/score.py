@@ -11,7 +11,7 @@ from tinyops.answering.asker import Asker, Model
 from tinyops.answering.grading import Grading
 from tinyops.checkpoints.locate import Source
 from tinyops.cluster.model import WorkerModel
-from tinyops.errors import DiskError, InputError, LoginError, TrackingError, UnreachableError
+from tinyops.errors import PASSING_FAULTS, InputError, LoginError
 from tinyops.procedures.measure.sampling import measure_sampled
 from tinyops.progress import task
 from tinyops.records import Evidence, Origin
@@ -82,7 +82,7 @@ class Scoring:
         publish(self.services, self.prepared, transcript, evaluation)
         try:
             self.services.outbox.send(evaluation.run_id)
-        except (UnreachableError, TrackingError, DiskError) as error:
+        except PASSING_FAULTS as error:
             if isinstance(error, LoginError):
                 raise
         return evaluation

@@ -115,17 +115,6 @@ def _task(name: str, data: Path, protocol: Protocol) -> dict[str, Any]:
 
 def _command(folder: Path, tasks: list[str], chat: bool, bos: bool | None) -> str:
     model = "pretrained=MODEL" + ("" if bos is None else f",add_bos_token={bos}")
-    words = [
-        "lm_eval",
-        "--model",
-        "hf",
-        "--model_args",
-        model,
-        "--include_path",
-        str(folder),
-        "--tasks",
-        ",".join(tasks),
-    ]
-    return shlex.join(
-        [*words, *(["--apply_chat_template"] if chat else []), "--log_samples", "--output_path", "answers"]
-    )
+    words = ["lm_eval", "--model", "hf", "--model_args", model, "--include_path", str(folder)]
+    words += ["--tasks", ",".join(tasks), *(["--apply_chat_template"] if chat else [])]
+    return shlex.join([*words, "--log_samples", "--output_path", "answers"])

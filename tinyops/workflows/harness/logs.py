@@ -46,12 +46,8 @@ class LogReading:
         scenarios = sorted({item.scenario for item in items} & self._bank.protocols.keys())
         offered = metric_names(log)
         own = [name for scenario in scenarios for name in _own_metrics(self._bank.protocols[scenario])]
-        chosen = (
-            named(
-                offered, [*self._metrics, *self._bank.about.get("metric", ()), *own, *(["exact_match"] if own else [])]
-            )
-            or offered
-        )
+        preferred = [*self._metrics, *self._bank.about.get("metric", ()), *own, *(["exact_match"] if own else [])]
+        chosen = named(offered, preferred) or offered
         self.other_protocol |= {
             name for name in scenarios if _differs(self._bank.protocols[name], log, offered, chosen)
         }

@@ -16,12 +16,11 @@ from tinyops.checkpoints.locate import Source
 from tinyops.checkpoints.remote import download_checkpoint
 from tinyops.checkpoints.saved import Saved
 from tinyops.errors import (
+    PASSING_FAULTS,
     BankError,
     CheckpointError,
     ClusterError,
-    DiskError,
     TinyopsError,
-    TrackingError,
     UnreachableError,
     first_line,
 )
@@ -43,7 +42,6 @@ LOCAL_POLL_SECONDS, REMOTE_POLL_SECONDS = 0.25, 10
 RETRY_SECONDS = 60
 RESEND_SECONDS = 5
 _RUN_ID_LENGTH = 32
-_PASSING_FAULTS = (UnreachableError, TrackingError, DiskError)
 Outcome = Evaluation | Gap | Skipped
 
 
@@ -79,15 +77,8 @@ class Watcher:
         services.outbox.send_leftovers()
         scored = {(claim.step, claim.stamp) for claim in self._log.claims()}
         start = training_start(services.store, run_id) if run_id else None
-        self._backlog = Backlog(
-            self._folder,
-            owner or f"{settings.series}-{self.run_id}",
-            settings,
-            scored,
-            bool(owner),
-            start,
-            self._options,
-        )
+        holder = owner or f"{settings.series}-{self.run_id}"
+        self._backlog = Backlog(self._folder, holder, settings, scored, bool(owner), start, self._options)
         self._poll = settings.poll_seconds or (REMOTE_POLL_SECONDS if is_url(self._folder) else LOCAL_POLL_SECONDS)
         self._news: list[Outcome] = []
         self._unsent: list[Saved] = []
@@ -105,9 +96,8 @@ class Watcher:
         for holding in self._backlog.holding.others() if self._backlog.holding else ():
             series, _, run_id = holding.owner.rpartition("-")
             if series == self._services.settings.series and holding.attend():
-                adopted_gaps += yield from self._adopt(
-                    holding, run_id if len(run_id) == _RUN_ID_LENGTH else None, finishing
-                )
+                run_id = run_id if len(run_id) == _RUN_ID_LENGTH else ""
+                adopted_gaps += yield from self._adopt(holding, run_id, finishing)
                 holding.tidy()
         yield from self._follow(finishing)
         self.gaps += adopted_gaps
@@ -150,7 +140,7 @@ class Watcher:
             self._backlog.close()
 
     def _adopt(
-        self, holding: Holding, run_id: str | None, finishing: Callable[[], bool]
+        self, holding: Holding, run_id: str, finishing: Callable[[], bool]
     ) -> Generator[Outcome, None, list[Gap]]:
         """Score into its own run what was held for a training whose watcher is dead, and return the gaps."""
         if not (held := holding.held()):
@@ -175,7 +165,7 @@ class Watcher:
             log.warning("%s", cause)
             with contextlib.suppress(TinyopsError):
                 for saved in holding.held() if run_id else ():
-                    self._services.run_log(str(run_id)).note_gap(saved.step, "failed", cause)
+                    self._services.run_log(run_id).note_gap(saved.step, "failed", cause)
             return []
 
     def _own_run(self, owner: str | None) -> str:
@@ -239,7 +229,7 @@ class Watcher:
         except Exception as error:
             outcome = _gap_for(saved, error)
             # The checkpoint is not at fault, so it stays held for another try, or for the next watcher.
-            if outcome.state == "failed" and isinstance(error, (*_PASSING_FAULTS, ClusterError)):
+            if outcome.state == "failed" and isinstance(error, (*PASSING_FAULTS, ClusterError)):
                 if not last_call:
                     self._backlog.retry(saved, RETRY_SECONDS, only_once=isinstance(error, ClusterError))
                 self._news.append(outcome)

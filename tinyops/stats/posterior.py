@@ -1,4 +1,4 @@
-"""A belief is the posterior of a model's score on a scenario, given its answers to some of the items."""
+"""Answers to some of a scenario's items give a posterior distribution of the model's score on all of them."""
 
 import numpy as np
 from scipy.linalg.lapack import dposv
@@ -21,8 +21,8 @@ ITEM_TRUST = 0.6
 """The share of the patterns that counts in predicting one item. They hold noise, which cancels only in a score."""
 
 
-class Belief:
-    """A belief is a mixture of normal distributions for the score, one for each of the prior's hypotheses.
+class ScorePosterior:
+    """A posterior is a mixture of normal distributions for the score, one for each of the prior's hypotheses.
 
     It is conditioned on the scores `given` to the items at the positions `asked`.
     """
@@ -96,19 +96,19 @@ class Belief:
 
 
 @one_thread()
-def believe(scenario: Scenario, scores: np.ndarray) -> Belief:
+def score_posterior(scenario: Scenario, scores: np.ndarray) -> ScorePosterior:
     """Return the posterior of a model's score, from its (items,) scores with NaN where it was not asked."""
     asked, population = np.flatnonzero(~np.isnan(scores)), scenario.population
     given, chance = scores[asked], np.clip(population.curves[:, asked], 1 - SUREST_CURVE, SUREST_CURVE)
     fit = np.log(chance) @ given + np.log(1 - chance) @ (1 - given)
-    posterior = softmax(fit - ((GRID - scenario.typical_abilities[0]) / ABILITY_PRIOR) ** 2 / 2)
-    ability = posterior @ GRID
-    ability_std = min(np.sqrt(posterior @ (GRID - ability) ** 2), LINEAR_RANGE)
+    density = softmax(fit - ((GRID - scenario.typical_abilities[0]) / ABILITY_PRIOR) ** 2 / 2)
+    ability = density @ GRID
+    ability_std = min(np.sqrt(density @ (GRID - ability) ** 2), LINEAR_RANGE)
     # The prior is linear about one ability, so it is moved until that agrees with the score.
     for _ in range(ABILITY_STEPS):
-        belief = Belief(Prior(scenario, ability, ability_std), asked, given)
-        step = np.clip(ability_of(belief.score) - ability, -LINEAR_RANGE, LINEAR_RANGE)
+        posterior = ScorePosterior(Prior(scenario, ability, ability_std), asked, given)
+        step = np.clip(ability_of(posterior.score) - ability, -LINEAR_RANGE, LINEAR_RANGE)
         if abs(step) < ABILITY_TOLERANCE:
             break
         ability += step
-    return belief
+    return posterior
