@@ -64,3 +64,10 @@ def test_commands_parse_and_links_lead_somewhere(parses, page):
 def test_the_reference_lists_every_setting():
     text = (ROOT / "docs/reference.md").read_text()
     assert [name for name in Settings.model_fields if f"`{name}`" not in text] == []
+
+
+def test_the_architecture_names_only_files_that_exist():
+    root = Path(__file__).parents[1]
+    named = re.findall(r"`(\w+/[\w/]*\.py)`", (root / "docs/architecture.md").read_text())
+    assert named
+    assert [path for path in named if not (root / "tinyops" / path).is_file()] == []

@@ -20,7 +20,7 @@ TEMPLATES = [
 
 def gate_last_against_first(services: Services, first: Evaluation, last: Evaluation) -> GateResult:
     """Register the two checkpoints, and gate the last with the first as champion."""
-    log.info("GateResult step %d against step %d.", last.step, first.step)
+    log.info("Gating step %d against step %d.", last.step, first.step)
     client, name = services.store.client, f"demo-{first.run_id[:8]}"
     with services.store.calling("register the checkpoints"):
         client.create_registered_model(name)

@@ -116,7 +116,11 @@ class PromptComparison:
         for step, source in enumerate([find_source(self._services, ref) for ref in checkpoints]):
             origin, found, answers = self._race(source, per_template, even)
             flags = {name: raised_flags(*diagnose(given).values()) for name, given in answers.items()}
-            context = {"origin": origin, "run_id": self._log.run_id, "weighted_by_subscenario": weighted}
+            context: dict[str, Any] = {
+                "origin": origin,
+                "run_id": self._log.run_id,
+                "weighted_by_subscenario": weighted,
+            }
             done.append(PromptRanking(**vars(found) | context, flags=flags))
             self._log.add(found, step, origin.checkpoint)
             private = self._base.bank.private

@@ -35,7 +35,7 @@ def fit_and_keep(
         raise InputError("Give the --items and --protocol that the checkpoints were evaluated with.")
     sources = response_sources(services, responses, lambda: choice.open(services))
     with task("Fitting"):
-        asking = {"protocol": choice.protocol, "fewshot": choice.fewshot, "shots": choice.shots}
+        asking: dict[str, Any] = {"protocol": choice.protocol, "fewshot": choice.fewshot, "shots": choice.shots}
         bank = fit_bank(sources, choice.items, weighting=services.settings.weighting, **asking | options)
     if choice.chat:
         bank = replace(bank, protocols=through_chat(bank.protocols))
