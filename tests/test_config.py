@@ -99,3 +99,13 @@ def test_an_address_whose_password_would_be_taken_for_its_host_is_refused(addres
 )
 def test_an_address_that_its_client_reads_rightly_is_taken(address):
     assert TypeAdapter(Address).validate_python(address) == address
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_a_text_may_open_with_lines_of_spaces(tmp_path, end):
+    assert read(tmp_path, "a: |\n \n  \n   x\n".replace("\n", end)) == {"a": "\n\nx\n"}
+
+
+def test_an_unknown_version_of_yaml_is_named(tmp_path):
+    with pytest.raises(InputError, match="version of YAML"):
+        read(tmp_path, "%YAML 1.3\n---\na: 1")

@@ -11,11 +11,13 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
 from ruamel.yaml import YAML, SafeConstructor, ScalarNode, VersionedResolver
 from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.reader import ReaderError
+from ruamel.yaml.scanner import Scanner
 
 from tinyops.errors import InputError
 from tinyops.privacy import WEB_SCHEMES, without_logins
 
 MAX_YAML_BYTES = 4 * 2**20
+_LONGEST_INDENT = 200
 _STAYS_TEXT = re.compile(r"[-+]?0(\d+|[box]\w+)|\d{4}-.*|.*_.*|=|[-+]?\.(Inf|INF|nan|NaN|NAN)")
 """The library would convert these, though they are more likely ids or answers: `007`, `0x1F`, dates, `1_2`."""
 
@@ -54,6 +56,16 @@ class _Resolver(VersionedResolver):
         return self.DEFAULT_SCALAR_TAG if is_text else super().resolve(kind, value, implicit)
 
 
+class _Scanner(Scanner):
+    def scan_block_scalar_indentation(self) -> Any:
+        # The library wrongly refuses a `|` text that opens with a line of a few spaces.
+        if not (blank := re.match(r" +(?=\r?\n)", self.reader.prefix(_LONGEST_INDENT))):
+            return super().scan_block_scalar_indentation()
+        self.reader.forward(blank.end())
+        first, (breaks, *rest) = self.scan_line_break(), self.scan_block_scalar_indentation()
+        return [first, *breaks], *rest
+
+
 class _Constructor(SafeConstructor):
     def construct_mapping(self, node: Any, deep: bool = False) -> Any:
         # The library's own check quotes the values, which may be secrets, and is skipped beside a `<<` key.
@@ -67,7 +79,7 @@ class _Constructor(SafeConstructor):
 def read_yaml(path: Path) -> Any:
     """Read a YAML 1.2 file, in which `no`, `007`, `12:30` and dates stay text, and a repeated key is an error."""
     yaml = YAML(typ="safe", pure=True)
-    yaml.Resolver, yaml.Constructor = _Resolver, _Constructor
+    yaml.Scanner, yaml.Resolver, yaml.Constructor, yaml.allow_duplicate_keys = _Scanner, _Resolver, _Constructor, True
     try:
         if (size := path.stat().st_size) > MAX_YAML_BYTES:
             raise InputError(f"{path} has {size:,} bytes, and the limit is {MAX_YAML_BYTES:,}. Check the path.")
@@ -84,6 +96,8 @@ def read_yaml(path: Path) -> Any:
             f"{path}, line {line} is not valid YAML: {without_logins(str(error.problem))}. "
             "Indent with spaces, and quote text that holds `: ` or starts with `{`."
         ) from None  # the parser's own error quotes the line, which may hold a password
+    except AssertionError as error:
+        raise InputError(f"{path} names an unknown version of YAML. Remove its `%YAML` line.") from error
     except RecursionError as error:
         raise InputError(f"{path} is nested too deeply, or holds itself. Flatten it.") from error
     return content

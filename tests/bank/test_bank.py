@@ -65,3 +65,9 @@ def test_combined_banks_estimate_as_they_do_apart(method, tmp_path):
     assert both.reference_scores("prose") == banks[1].reference_scores("prose")
     with pytest.raises(BankError, match="'quiz' is in 2"):
         combine_banks([banks[0], both])
+
+
+def test_about_keeps_any_json(tmp_path):
+    about = {"credit": ["a", None], "parent": None, "private": 1, "own": {"limit": float("inf")}}
+    replace(plain_bank(quiz=5), about=about).save(tmp_path)
+    assert read_bank(tmp_path).about == about

@@ -10,6 +10,7 @@ KINDS = {
     "quiz/3": "registered",
     "/banks/made in May": "folder",
     "starter+quiz/3+/banks/own": "combined",
+    "/gone/a+~nobody-at-all/01": "combined",
     "items in a+b.jsonl": "items",
     "items given in Python": "items",
     "a bank given in Python": "object",

@@ -179,5 +179,5 @@ def test_a_bad_policy_is_refused_before_any_item(options, message):
 
 @pytest.mark.parametrize("ask", [lambda ids: [50] * len(ids), lambda ids: [1]])
 def test_scores_that_would_void_the_test_are_refused(ask):
-    with pytest.raises(InputError, match=r"a number from 0 to 1"):
+    with pytest.raises(InputError, match=r"a number from 0 to 1|Return one per item"):
         decide(BANK, ask, ask)

@@ -40,7 +40,7 @@ def test_its_bank_and_run_open_whole_and_its_outbox_is_delivered(stored, cli, tm
     services, log = stored.services, stored.services.run_log(stored.run_id)
     assert tinyops.load_bank(stored.bank).digest == log.pinned_bank().digest
     services.outbox.send_leftovers()
-    assert points(services, stored.run_id) == [(one.step, one.result["mean"]["score"]) for one in log.records()]
+    assert points(services, stored.run_id) == [(one.step, one.result.mean.score) for one in log.records()]
     assert [len(log.answers(one)) for one in (*log.records(), *log.records("full"))] == [30, 30, 30, 72]
     assert cli("report", stored.run_id, "--out", page := tmp_path / "run.html").exit_code == 0
     assert re.search(r"Gate: step 2.*?Fail", page.read_text(), re.DOTALL)

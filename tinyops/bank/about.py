@@ -1,11 +1,10 @@
 """`Bank.about` holds what is known of a bank besides its items and parameters.
 
-These are typed dictionaries because they are part of a bank's content hash, in which an absent key must stay absent.
+It is a typed dictionary that is stored just as it is, because it is part of the bank's content hash and may hold any
+JSON of the user's.
 """
 
 from typing import Required, TypedDict
-
-from pydantic import ConfigDict, with_config
 
 
 class RefitErrors(TypedDict):
@@ -27,7 +26,6 @@ class RefitReport(TypedDict, total=False):
     retired: int
 
 
-@with_config(ConfigDict(extra="allow", strict=True))
 class About(TypedDict, total=False):
     """The keys that tinyops reads and writes. Any other key is kept as it is."""
 

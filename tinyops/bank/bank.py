@@ -233,7 +233,7 @@ class Bank:
         """A hash of the content, whichever library versions wrote the files."""
         protocols = {scenario: protocol.digest for scenario, protocol in self.protocols.items()}
         items = [(item.item_id, item.scenario, item.subscenario, dict(item.fields)) for item in self.items]
-        settings = self.settings.model_dump(mode="json", exclude_none=True) | {"about": self.about}
+        settings = self.settings.model_dump(exclude_none=True)
         content = hashlib.sha256(json.dumps([settings, protocols, items], sort_keys=True).encode())
         for arrays in (self.parameters, self.anchor_sets):
             for name, array in sorted(arrays.items()):

@@ -1,5 +1,6 @@
 """A bank's reference says where the bank comes from. This module alone knows how one is written as text."""
 
+import os
 import re
 from pathlib import Path
 from typing import Any, Literal
@@ -13,7 +14,7 @@ MANIFEST = "bank.json"
 BUILT_IN = {
     path.parent.name: path.parent for path in sorted(Path(__file__).parents[1].glob(f"builtin_banks/*/{MANIFEST}"))
 }
-_REGISTERED = re.compile(r"(\w[\w.-]*)(?:@([\w-]+)|/(\d+))?")
+_REGISTERED = re.compile(r"(\w[\w.-]*)(?:@([\w-]+)|/([1-9]\d*))?")
 _ITEMS_IN_FILE, _ITEMS_IN_PYTHON, _BANK_IN_PYTHON = "items in ", "items given in Python", "a bank given in Python"
 LONGEST_STORED = 2000
 
@@ -34,7 +35,7 @@ class BankRef(Frozen):
     @classmethod
     def parse(cls, text: str | Path) -> BankRef:
         """Read a reference. A bank's folder comes before any other meaning of the same text."""
-        text, path = str(text), Path(text).expanduser()
+        text, path = str(text), Path(os.path.expanduser(text))  # noqa: PTH111, which raises for an unknown user
         if (path / MANIFEST).is_file():
             return cls(kind="folder", name=text)
         if text in BUILT_IN:
@@ -43,9 +44,13 @@ class BankRef(Frozen):
             return cls(kind="object" if text == _BANK_IN_PYTHON else "items", name=text)
         if "+" in text and not path.exists():
             return cls(kind="combined", parts=tuple(map(cls.parse, text.split("+"))))
-        if match := _REGISTERED.fullmatch(text):
-            return cls(kind="registered", name=match[1], alias=match[2], version=match[3])
-        return cls(kind="folder", name=text)
+        return cls.in_registry(text) or cls(kind="folder", name=text)
+
+    @classmethod
+    def in_registry(cls, text: str) -> BankRef | None:
+        """Read `name`, `name@alias` or `name/3`, whatever folders there are."""
+        match = _REGISTERED.fullmatch(text)
+        return cls(kind="registered", name=match[1], alias=match[2], version=match[3]) if match else None
 
     @classmethod
     def of_items(cls, source: object) -> BankRef:

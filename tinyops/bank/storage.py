@@ -6,10 +6,12 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pydantic import PlainSerializer, SkipValidation
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
@@ -33,7 +35,7 @@ class BankSettings(Frozen):
     """The fields of a bank that are neither items, protocols nor arrays."""
 
     seed: int
-    about: About
+    about: Annotated[About, SkipValidation, PlainSerializer(dict)]
     other_protocol: tuple[str, ...]
     fits: Mapping[str, Fit]
     references: tuple[ReferenceModel, ...]
@@ -112,7 +114,7 @@ def _is_bank(folder: Path) -> bool:
 
 
 def _write_into(files: BankFiles, folder: Path) -> None:
-    (folder / MANIFEST).write_text(json.dumps(files.manifest.model_dump(mode="json"), indent=1) + "\n")
+    (folder / MANIFEST).write_text(json.dumps(files.manifest.model_dump(), indent=1) + "\n")
     items = {name: [getattr(item, name) for item in files.items] for name in ("item_id", "scenario", "subscenario")}
     fields = [json.dumps(dict(item.fields)) for item in files.items]
     pq.write_table(pa.table(items | {"fields": fields}), folder / ITEMS, compression="zstd")

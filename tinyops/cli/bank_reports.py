@@ -87,16 +87,10 @@ def items(
     rows = item_report(resolve_bank(services, bank)[0])
     worst = sorted(rows, key=lambda row: (not row["flags"], row["discrimination"]))[:limit]
     measures = ("difficulty", "discrimination", "information", "infit")
-    cells = [
-        [
-            row["item_id"],
-            f"{row['solved']:.0%}",
-            *(f"{row[name]:.2f}" for name in measures),
-            ", ".join(row["flags"]),
-            row["duplicate_of"],
-        ]
-        for row in worst
-    ]
+    cells = []
+    for row in worst:
+        numbers = f"{row['solved']:.0%}", *(f"{row[name]:.2f}" for name in measures)
+        cells.append([row["item_id"], *numbers, ", ".join(row["flags"]), row["duplicate_of"]])
     headers = ["Item", "Solved", *map(str.capitalize, measures), "Flags", "Same as"]
     counts = [f"{flag}: {sum(flag in row['flags'] for row in rows)}. {text}" for flag, text in ITEM_FLAGS.items()]
     return Output(rows, [table(headers, cells, f"The {len(worst)} least fit of {len(rows)} items"), *counts])

@@ -1,6 +1,6 @@
 """This module holds `tinyops bank export`."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,24 +11,23 @@ from tinyops.cli.command import command
 from tinyops.cli.output import Output
 
 if TYPE_CHECKING:
+    from tinyops.workflows.banks.prepare import BankOptions
     from tinyops.workflows.services import Services
 
 
-@command(options.WEIGHTING)
+@command(options.WEIGHTING, bank=("items", "fewshot"))
 def export(
     services: Services,
+    choice: BankOptions,
     bank: Annotated[str, Argument(help="A folder, built-in name, NAME@ALIAS or NAME/VERSION.")],
     out: Annotated[Path, Option(help="The folder for the tasks.")] = Path("lm_eval_tasks"),
-    items: options.Items = None,
-    fewshot: options.Fewshot = None,
 ) -> Output:
     """Write a bank's anchors as lm-eval tasks, whose logs `tinyops estimate` reads."""
     from shlex import quote
 
-    from tinyops.workflows.banks.prepare import BankOptions
     from tinyops.workflows.harness.export import export_anchors
 
-    prepared = BankOptions(bank, items, fewshot=fewshot).open(services)
+    prepared = replace(choice, bank=bank).open(services)
     written = export_anchors(prepared, out)
     weighting = f" --weighting {prepared.weighting}" if prepared.weighting else ""
     last = f"tinyops estimate answers --bank {quote(str(prepared.ref))}{weighting}"

@@ -8,7 +8,7 @@ from typer import Argument, BadParameter, Option
 from tinyops.cli import options
 from tinyops.cli.command import command
 from tinyops.cli.output import Output
-from tinyops.cli.tables import points, table
+from tinyops.cli.tables import table, with_interval
 
 if TYPE_CHECKING:
     from tinyops.protocols.prompts import Prompt
@@ -45,17 +45,10 @@ def comparison_parts(comparison: PromptRanking) -> list[Any]:
     """Return the table and sentences that show a ranking of templates."""
     from tinyops.results import FLAGS, weighting_notes
 
-    rows = [
-        [
-            one.rank,
-            one.template,
-            f"{points(one.score)} ({points(one.low)} to {points(one.high)})",
-            f"{one.chance_of_best:.0%}",
-            one.asked,
-            ", ".join(comparison.flags[one.template]),
-        ]
-        for one in comparison.standings
-    ]
+    rows = []
+    for one in comparison.standings:
+        flags = ", ".join(comparison.flags[one.template])
+        rows.append([one.rank, one.template, with_interval(one), f"{one.chance_of_best:.0%}", one.asked, flags])
     headers = ("Rank", "Template", "Score (95% interval)", "Chance of best", "Items", "Flags")
     return [
         table(headers, rows, comparison.origin.checkpoint),

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from rich.table import Table
 
+    from tinyops.procedures.prompts.race import Standing
     from tinyops.results import Estimate, Result
     from tinyops.workflows.evaluate.summarise import Evaluation
 
@@ -40,7 +41,7 @@ def points(share: float | None) -> str | None:
     return None if share is None else f"{100 * share:.1f}"
 
 
-def with_interval(found: Estimate) -> str:
+def with_interval(found: Estimate | Standing) -> str:
     """Write an estimate and its interval in points."""
     return f"{points(found.score)} ({points(found.low)} to {points(found.high)})"
 

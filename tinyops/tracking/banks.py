@@ -83,22 +83,8 @@ class BankRegistry:
         self.check_takes_banks("There are no banks to list")
         with self._store.calling("list the banks"):
             banks = list(all_pages(self._client.search_registered_models, _BANKS))
-        return [
-            {
-                "ref": f"{bank.name}/{version.version}",
-                "aliases": sorted(
-                    alias for alias, number in bank.aliases.items() if str(number) == str(version.version)
-                ),
-                "created": datetime.fromtimestamp(version.creation_timestamp / 1000, UTC).isoformat(timespec="seconds"),
-                **{
-                    tag.removeprefix("tinyops."): text
-                    for tag, text in version.tags.items()
-                    if tag.startswith("tinyops.")
-                },
-            }
-            for bank in ([self._existing(name)] if name else banks)
-            for version in self.versions(bank.name)
-        ]
+        listed = [self._existing(name)] if name else banks
+        return [_described(bank, version) for bank in listed for version in self.versions(bank.name)]
 
     def promote(self, name: str, version: int) -> None:
         """Make a version the current one."""
@@ -166,6 +152,13 @@ def errors_in_points(bank: Bank) -> dict[str, float]:
         for check in fit.checks
         if check.held_out == "families" and check.anchors == min(fit.anchors, len(bank.columns[scenario]))
     }
+
+
+def _described(bank: RegisteredModel, version: ModelVersion) -> dict[str, Any]:
+    aliases = sorted(alias for alias, number in bank.aliases.items() if str(number) == str(version.version))
+    created = datetime.fromtimestamp(version.creation_timestamp / 1000, UTC).isoformat(timespec="seconds")
+    facts = {tag.removeprefix("tinyops."): text for tag, text in version.tags.items() if tag.startswith("tinyops.")}
+    return {"ref": f"{bank.name}/{version.version}", "aliases": aliases, "created": created, **facts}
 
 
 def _facts(bank: Bank) -> dict[str, Any]:

@@ -102,12 +102,8 @@ def judge_signals(bank: Bank, signals: Sequence[Mapping[str, Signals]], toleranc
     """Return the state of drift after these results' signals, oldest first."""
     if tolerance is not None and not 0.01 <= tolerance <= 0.3:
         raise InputError(f"The tolerance is {tolerance}. Give a share of the scale from 0.01 to 0.3, such as 0.05.")
-    return Drift(
-        {
-            scenario: _standing(bank, scenario, [one.get(scenario, Signals()) for one in signals], tolerance)
-            for scenario in bank.scenarios
-        }
-    )
+    by_scenario = {name: [one.get(name, Signals()) for one in signals] for name in bank.scenarios}
+    return Drift({name: _standing(bank, name, own, tolerance) for name, own in by_scenario.items()})
 
 
 def _standing(bank: Bank, scenario: str, signals: Sequence[Signals], tolerance: float | None) -> ScenarioDrift:

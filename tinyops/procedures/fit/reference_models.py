@@ -54,14 +54,9 @@ class Reference:
     @property
     def models(self) -> tuple[ReferenceModel, ...]:
         rows = self.labels.assign(family=self.family_names).to_dict("records")
-        known = [{str(name): cell for name, cell in row.items() if not pd.isna(cell)} for row in rows]
+        known = [{name: x if name == "step" else str(x) for name, x in row.items() if not pd.isna(x)} for row in rows]
         with validating("The responses' model, date, run and step"):
-            return tuple(
-                ReferenceModel.model_validate(
-                    {name: cell if name == "step" else str(cell) for name, cell in row.items()}
-                )
-                for row in known
-            )
+            return tuple(map(ReferenceModel.model_validate, known))
 
 
 def read_reference(responses: Source | Sequence[Source], items: Source | None, metric: Metrics = None) -> Reference:

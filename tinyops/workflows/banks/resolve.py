@@ -66,7 +66,7 @@ def register_bank(services: Services, bank: Bank, name: str) -> int:
 
 def promote_bank(services: Services, text: str) -> tuple[str, int]:
     """Make the version `NAME/VERSION` the current one, and return its name and number."""
-    if (ref := BankRef.parse(text)).version is None:
+    if not (ref := BankRef.in_registry(text)) or not ref.version:
         raise BankError(f"{text!r} is no version. Give NAME/VERSION, as `tinyops bank list` shows them.")
     resolve_bank(services, ref)  # a damaged version must not become the current one
     services.banks.promote(ref.name, ref.version)
