@@ -35,8 +35,12 @@ class Likelihood(Frozen):
         right = next(option for option in self.options(prompt, fields) if option.right)
         return right.context, right.continuation
 
+    def divisor(self, option: Option) -> int:
+        """Return what the option's log-likelihood is divided by before the options are compared."""
+        return 1
+
     def _chosen(self, options: Sequence[Option], log_likelihoods: np.ndarray) -> Option:
-        return options[int(log_likelihoods.argmax())]
+        return options[int(np.argmax(log_likelihoods / [self.divisor(option) for option in options]))]
 
     def score(self, options: Sequence[Option], log_likelihoods: np.ndarray) -> float:
         return float(self._chosen(options, log_likelihoods).right)
@@ -63,9 +67,8 @@ class Choice(Likelihood):
         right = right_index(fields)
         return [Option(text, prompt, text, index == right) for index, text in enumerate(texts)]
 
-    def _chosen(self, options: Sequence[Option], log_likelihoods: np.ndarray) -> Option:
-        lengths = [len(option.continuation) if self.per_character else 1 for option in options]
-        return super()._chosen(options, log_likelihoods / lengths)
+    def divisor(self, option: Option) -> int:
+        return len(option.continuation) if self.per_character else 1
 
 
 class Letter(Likelihood):
