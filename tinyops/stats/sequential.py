@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import expit
 
 EFFECTS = np.array([0.015, 0.06, 0.16])
 """The distances from the threshold that are bet on, in standard deviations of one draw."""
@@ -19,6 +20,14 @@ MAX_AT_RISK = 0.9
 """The largest share of its wealth that a bet can lose on one draw."""
 LEAST_CHANCE = 0.75
 """The floor of an item's chance, relative to its weight. A rare draw can surprise greatly, which keeps bets small."""
+COVERED_EFFECT = 0.1
+"""Under a sharp forecast, the floor of an item's chance just allows a bet on this distance, as in `EFFECTS`."""
+HIGHEST_FLOOR = 4
+"""The most that this floor can be, relative to the item's weight. At that, the forecast hardly steers the draws."""
+LEAN = 4
+"""How fast the floor that serves the less likely finding falls, in log-odds per standard error of the draws' lead."""
+LEAST_COVER = 0.05
+"""The share of its floor that the less likely finding keeps."""
 BATCH_DIVISOR = 5
 """A batch is this many times smaller than the draws in which chance alone would be likely to settle the test."""
 FORECAST_WORTH = 1.2
@@ -31,6 +40,8 @@ class Forecast:
 
     mean: np.ndarray
     variance: np.ndarray
+    sharp: np.ndarray | bool = False
+    """A mask of the items that were forecast from their margins, which leave most of them nearly certain."""
 
 
 class _Draws(NamedTuple):
@@ -94,18 +105,34 @@ class TotalTest:
         self.open = weights > 0
         """The items that can still be drawn."""
 
+    def narrow(self, limits: np.ndarray) -> None:
+        """Take in closer limits for the items that can still be drawn, which were learned outside the draws."""
+        limits = np.where(self.open, limits, self._limits)
+        self._above.certain += self._weights @ (limits[0] - self._limits[0])
+        self._below.certain += self._weights @ (self._limits[1] - limits[1])
+        self._limits = limits
+
     def chances(self, forecast: Forecast) -> np.ndarray:
         """Return the best chances to draw by: higher where an item weighs more, and where its value is less certain."""
         weights, spreads = self._weights * self.open, np.sqrt(forecast.variance)
-        largest_surprise = np.abs(self._limits - forecast.mean).max(axis=0)
-        least = LEAST_CHANCE * largest_surprise / np.average(largest_surprise, weights=weights)
+        if (forecast.sharp & self.open).any():
+            least = self._least_for_bets(forecast)
+        else:
+            largest_surprise = np.abs(self._limits - forecast.mean).max(axis=0)
+            least = LEAST_CHANCE * largest_surprise / np.average(largest_surprise, weights=weights)
         chances = weights * np.maximum(spreads / np.average(spreads, weights=weights), least)
         return chances / chances.sum()
 
-    def safe_batch(self) -> int:
-        """Return a number of draws that is unlikely to settle the test before the last of them."""
+    def safe_batch(self, margin: float = 0) -> int:
+        """Return a number of draws that is unlikely to settle the test before the last of them.
+
+        With a `margin`, showing that the total is that near to the threshold settles it too.
+        """
         wealths = self._above.wealth(self._threshold)[-1], self._below.wealth(-self._threshold)[-1]
         to_go = -np.log(np.multiply(wealths, self._alphas).max())
+        if margin:
+            ends = self._above.wealth(self._threshold - margin), self._below.wealth(-self._threshold - margin)
+            to_go = min(to_go, max(0, -np.log(np.multiply(np.max(ends, axis=1), self._alphas).min())))
         return int((to_go / EFFECTS.max()) ** 2 / BATCH_DIVISOR)
 
     def observe(self, drawn: np.ndarray, chances: np.ndarray, forecast: Forecast, values: np.ndarray) -> None:
@@ -124,10 +151,15 @@ class TotalTest:
 
     def side(self) -> int:
         """Return 1 if the total is shown to be above the threshold, −1 if below, and otherwise 0."""
-        above, below, threshold = self._above, self._below, self._threshold
-        if above.certain <= threshold and below.exceeds(-threshold, self._alphas[1]):
-            return -1
-        return int(above.exceeds(threshold, self._alphas[0]))
+        return -1 if self.is_below(self._threshold) else int(self.is_above(self._threshold))
+
+    def is_above(self, value: float) -> bool:
+        """Return whether the total is shown to be above `value`. What is certain overrules the bets."""
+        return bool(-self._below.certain >= value) and self._above.exceeds(value, self._alphas[0])
+
+    def is_below(self, value: float) -> bool:
+        """Return whether the total is shown to be below `value`."""
+        return bool(self._above.certain <= value) and self._below.exceeds(-value, self._alphas[1])
 
     def summary(self) -> tuple[float | None, float, float]:
         """Return an estimate of the total, and the lowest and highest values that the draws leave plausible."""
@@ -141,6 +173,21 @@ class TotalTest:
         precision = above.draws.spread**2 / above.draws.variance
         estimate = np.average(above.draws.estimate - below.draws.estimate, weights=precision) / 2
         return float(np.clip(estimate, low, high)), low, high
+
+    def _least_for_bets(self, forecast: Forecast) -> np.ndarray:
+        """Return the floors of the chances under which the bets on the likelier finding need not be held back.
+
+        A bet is limited by the worst surprise that a draw could bring. Only a fall can hurt a bet on "above", and only
+        a rise one on "below". As the uncertain items run out the bets grow, and with them the floors.
+        """
+        weights, spreads = self._weights * self.open, np.sqrt(forecast.variance)
+        bet = COVERED_EFFECT * (self._weights @ spreads) / (weights @ spreads) ** 2
+        precisions = 1 / self._above.draws.variance
+        estimates = (self._above.draws.estimate - self._below.draws.estimate) / 2
+        lead = precisions @ (estimates - self._threshold) / np.sqrt(precisions.sum()) if len(precisions) else 0
+        covers = np.clip(2 * expit(LEAN * lead * np.array([1, -1])), LEAST_COVER, 1)
+        surprises = covers[:, None] * np.abs(self._limits - forecast.mean)
+        return np.asarray(min(bet * weights.sum(), HIGHEST_FLOOR) * surprises.max(axis=0))
 
     def _bet(self, drawn: np.ndarray, chances: np.ndarray, forecast: Forecast, values: np.ndarray) -> None:
         def so_far(changes: np.ndarray) -> np.ndarray:

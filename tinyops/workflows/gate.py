@@ -54,7 +54,7 @@ class GateResult:
 
     @property
     def remarks(self) -> dict[str, str]:
-        """What a reader should know besides the checks: outputs' lengths, accepted flags and the weighting."""
+        """What a reader should know besides the checks: answers, their lengths, flags and the weighting."""
         lengths = [
             f"{role} {found['output_tokens']:.0f} on {scenario}"
             for role, own in self.diagnostics.items()
@@ -62,7 +62,9 @@ class GateResult:
             if "output_tokens" in found
         ]
         accepted = [text for _, _, flag, text in _flags(self.diagnostics) if flag in self.policy.accepted_flags]
+        count = self.verdict.champion_asked
         remarks = {
+            "Answers of the champion": [f"{count}, cached ones included"] if count > self.verdict.asked else [],
             "Mean output in tokens": lengths,
             "Accepted by the policy": accepted,
             "Each subscenario counts equally in": self.weighted_by_subscenario,

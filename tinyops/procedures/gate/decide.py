@@ -34,6 +34,7 @@ def decide(
     Args:
         bank: The bank whose items are drawn.
         ask_candidate: A function from item ids to the candidate's scores. Where they are sampled, each call draws anew.
+            If both give `Evidence` with log-likelihoods, a relative of the champion needs fewer items.
         ask_champion: The same for the champion. With None, only a policy's floors decide.
         margin: The mean must drop by less than this, by default 0.01.
         alpha: The most that the chance of a wrong pass, and of a wrong fail, may be, by default 0.05.
@@ -56,14 +57,14 @@ def decide(
     rules = policy.rules_for(bank.scenarios, has_champion=ask_champion is not None)
     applying = [rule for rule in rules if ask_champion is not None or not rule.compares]
     sampled = sampled_items(bank, policy)
-    compared = np.any([_weights(bank, rule) * rule.compares for rule in applying], axis=0)
-    models = ModelPair(bank, ask_candidate, ask_champion or ask_candidate, compared & ~sampled & policy.whole_champion)
+    compared = np.any([rule_weights(bank, rule.scenario) * rule.compares for rule in applying], axis=0)
+    models = ModelPair(bank, ask_candidate, ask_champion or ask_candidate, compared & ~sampled, policy.whole_champion)
     tests = []
     for rule in applying:
         # A pass needs every rule to pass, so each may use all of alpha. Any one rule can fail, so there they share it.
         alphas = policy.alpha, policy.alpha / sum(other.blocking == rule.blocking for other in applying)
         threshold = rule.threshold + (ROUNDING if rule.compares else -ROUNDING)
-        test = TotalTest(_weights(bank, rule), models.limits()[rule.compares], sampled, threshold, alphas)
+        test = TotalTest(rule_weights(bank, rule.scenario), models.limits()[rule.compares], sampled, threshold, alphas)
         tests.append(_RuleTest(rule, test))
     rng = np.random.default_rng(seed)
 
@@ -72,21 +73,30 @@ def decide(
 
     def run(wanted: list[_RuleTest], budget: int) -> None:
         while (drawing := [one for one in wanted if one.can_go_on]) and models.asked < budget and not failed():
+            models.ask_ahead(_still_compared(drawing))
             watching, forecasts = [one for one in tests if one.can_go_on], models.forecasts()
+            for one in watching:
+                one.test.narrow(models.limits()[one.rule.compares])
             chances = np.mean([one.test.chances(forecasts[one.rule.compares]) for one in drawing], axis=0)
             size = min(FIRST_BATCH + models.asked // 2, *(len(drawing) * one.test.safe_batch() for one in drawing))
             drawn = draw(chances, sampled, min(max(size, policy.batch), budget - models.asked), rng)
-            values = models.ask(drawn, np.any([one.test.open & one.rule.compares for one in watching], axis=0))
+            values = models.ask(drawn, _still_compared(watching))
             for one in watching:
                 one.observe(drawn, chances, forecasts[one.rule.compares], values[one.rule.compares])
 
-    budget = policy.budget or len(bank.items) + SAMPLED_BUDGET * bool(sampled.any())
+    budget = policy.budget or default_budget(sampled)
     run([one for one in tests if one.rule.blocking], budget)
     run(tests, min(budget, models.asked + policy.advisory_budget))
 
     found = {one.rule: one.check("another rule failed first" if failed() else "the budget ran out") for one in tests}
     checks = tuple(found.get(rule, RuleResult(rule, "skipped", note="there is no champion")) for rule in rules)
-    return Verdict(checks, models.asked, models.changed(1), models.changed(-1), policy.alpha, seed)
+    gained, lost = models.changed(1), models.changed(-1)
+    return Verdict(checks, models.asked, gained, lost, policy.alpha, seed, models.champion_asked)
+
+
+def _still_compared(tests: list[_RuleTest]) -> np.ndarray:
+    """Return a mask of the items on which these tests may yet need the champion's answer."""
+    return np.asarray(np.any([one.test.open & one.rule.compares for one in tests], axis=0))
 
 
 def _margin_policy(margin: float, alpha: float) -> Policy:
@@ -102,10 +112,16 @@ def sampled_items(bank: Bank, policy: Policy) -> np.ndarray:
     return sampled
 
 
-def _weights(bank: Bank, rule: Rule) -> np.ndarray:
-    if rule.scenario == MEAN:
+def default_budget(sampled: np.ndarray) -> int:
+    """Return the most answers to ask where no budget is set, given the mask of the sampled items."""
+    return len(sampled) + SAMPLED_BUDGET * bool(sampled.any())
+
+
+def rule_weights(bank: Bank, scenario: str) -> np.ndarray:
+    """Return each item's weight in a scenario's score, or in the `mean` of the scenarios."""
+    if scenario == MEAN:
         return bank.weights / len(bank.scenarios)
-    return bank.weights * np.isin(np.arange(len(bank.items)), bank.columns[rule.scenario])
+    return bank.weights * np.isin(np.arange(len(bank.items)), bank.columns[scenario])
 
 
 @dataclass

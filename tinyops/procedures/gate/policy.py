@@ -56,13 +56,16 @@ class Policy(Frozen):
     alpha: Annotated[float, Field(gt=0, lt=0.5)] = 0.05
     """The most that the chance of a wrong pass may be, and likewise that of a wrong fail."""
     budget: PositiveInt | None = None
-    """The most answers to ask of each model, over all scenarios."""
+    """The most answers to ask of the candidate, over all scenarios."""
     advisory_budget: PositiveInt = 200
     """The most answers to ask for the advisory rules alone, once the blocking ones have passed."""
     batch: PositiveInt = 8
     """The fewest items to ask at once. Batches are larger while the verdict is far off."""
-    whole_champion: bool = False
-    """Whether the champion answers every item first. That is paid once, and each candidate then needs fewer."""
+    whole_champion: bool | None = None
+    """Whether the champion answers every item first. That is paid once, and each candidate then needs fewer.
+
+    By default it does in the scenarios where the first log-likelihoods show the candidate to be its relative.
+    """
     sampled: bool = False
     """Whether the same item can get another score, although its protocol sets no temperature."""
     accepted_flags: tuple[Literal["cut_off", "truncated"], ...] = ()

@@ -39,6 +39,8 @@ class Verdict:
     lost: tuple[str, ...]
     alpha: float
     seed: int
+    champion_asked: int = 0
+    """How many answers the champion gave, cached ones included."""
 
     @property
     def outcome(self) -> Outcome:
