@@ -16,6 +16,7 @@ from .stats.bayes import bayes_at_n as bayes_at_n
 from .stats.bayes import pass_at_k as pass_at_k
 from .stats.bayes import rank_with_ties as rank_with_ties
 from .workflows.banks.resolve import load_bank as load_bank
+from .workflows.compare import compare as compare
 from .workflows.compare_prompts import compare_prompts as compare_prompts
 from .workflows.evaluate.checkpoints import evaluate as evaluate
 from .workflows.harness.estimate import estimate as estimate

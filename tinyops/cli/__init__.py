@@ -12,6 +12,7 @@ _COMMANDS = {
     "demo": "demo:demo",
     "eval": "evaluate:evaluate",
     "watch": "watch:watch",
+    "compare": "compare:compare",
     "estimate": "estimate:estimate",
     "prompts": "prompts:prompts",
     "gate": "gate:gate",

@@ -107,7 +107,7 @@ def race(
         observed[template].ask(list(asks.values())[template], columns)
         if (answered := int(observed[template].counts.sum())) < (1 - MOST_MISSING) * asked[template].sum():
             raise EngineError(
-                f"Template {list(asks)[template]!r} got answers to only {answered} of {asked[template].sum()} items. "
+                f"{list(asks)[template]!r} got answers to only {answered} of {asked[template].sum()} items. "
                 "Check the model's log."
             )
 

@@ -1,0 +1,1 @@
+"""Checkpoints are compared on the same items, to find which is better."""
