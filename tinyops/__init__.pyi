@@ -5,7 +5,9 @@ from .integrations.scorer import Scorer as Scorer
 from .procedures.drift.detect import check_drift as check_drift
 from .procedures.drift.refit_bank import refit_bank as refit_bank
 from .procedures.fit.fit_bank import fit_bank as fit_bank
+from .procedures.fit.fit_bank import new_bank as new_bank
 from .procedures.gate.decide import decide as decide
+from .procedures.history.history import History as History
 from .procedures.measure.measure import measure as measure
 from .protocols.catalog import load_protocol as load_protocol
 from .protocols.graders import register_grader as register_grader

@@ -48,7 +48,7 @@ def task(description: str, total: int | None = None) -> Iterator[Callable[[int],
     def advance(count: int) -> None:
         nonlocal done, last_line
         done += count
-        _bars.update(bar, completed=done)
+        _bars.update(bar, completed=done, total=total and max(total, done))
         if _bars.disable and monotonic() - last_line > _SECONDS_BETWEEN_LINES:
             log.info("%s: %d of %s", description, done, total or "?")
             last_line = monotonic()

@@ -89,6 +89,8 @@ class Settings(BaseSettings):
 
     weighting: Weighting | None = None
     audit: NonNegativeInt = 25
+    history: bool = True
+    baseline_items: NonNegativeInt = 2000
     seed: NonNegativeInt = 0
 
     drift_tolerance: Annotated[float, Field(ge=0.01, le=0.3)] | None = None

@@ -2,7 +2,7 @@ import json
 
 from tests.banks import steps
 from tests.models import save_tiny
-from tinyops.demo.run import SAVED_STEPS
+from tinyops.demo.run import MAIN
 
 
 def test_the_demo_runs_twice_in_a_store_of_its_own(cli, make_services, tmp_path):
@@ -11,7 +11,9 @@ def test_the_demo_runs_twice_in_a_store_of_its_own(cli, make_services, tmp_path)
     assert "mlflow ui --backend-store-uri" in cli(*arguments).stdout
     found = json.loads(cli(*arguments, "--json").stdout)
     services = make_services(tracking_uri=f"sqlite:///{tmp_path}/demo/mlflow.db")
-    assert steps(services, found["run_id"]) == list(SAVED_STEPS)
-    assert steps(services, found["run_id"], "loss") == list(range(1, SAVED_STEPS[-1] + 1))
+    assert steps(services, found["run_id"]) == list(MAIN.saved_steps)
+    assert steps(services, found["run_id"], "loss") == list(range(1, MAIN.saved_steps[-1] + 1))
     assert services.store.run(found["run_id"]).info.status == "FINISHED"
-    assert len({one["fingerprint"] for one in found["scored"]}) == len(SAVED_STEPS)
+    assert len({one["fingerprint"] for one in found["scored"]}) == len(MAIN.saved_steps)
+    assert found["scored"][-1]["since_start"]["since"] == 0
+    assert found["compare"]["finding"]

@@ -49,7 +49,7 @@ def test_a_history_is_rescored_into_separate_metrics(cli, services, run_id, tiny
     banks[1].save(tmp_path / "new")
     folders = [save_tiny(tmp_path / f"step-{step}", seed=step) for step in (1, 2)]
     cli("eval", folders[0], "--bank", tiny_bank, "--run-id", run_id)
-    cli("eval", folders[1], "--bank", tiny_bank, "--run-id", run_id, "--full")
+    cli("eval", folders[1], "--bank", tiny_bank, "--run-id", run_id, "--full", "--no-history")
     before = points(services, run_id)
     for _ in range(2):
         series = json.loads(cli("bank", "rescore", run_id, "--bank", tmp_path / "new", "--json").stdout)["series"]

@@ -242,5 +242,5 @@ def test_an_adapter_stays_held_while_the_hub_is_down(tmp_path, monkeypatch):
     saves.adapter(folder := tmp_path / "adapter")
     saves.edit_json(folder / "adapter_config.json", base_model_name_or_path="org/model")
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-    with pytest.raises(watch._PASSING_FAULTS, match="the hub did not give it"):
+    with pytest.raises(watch.PASSING_FAULTS, match="the hub did not give it"):
         open_checkpoint(str(folder), load_settings())

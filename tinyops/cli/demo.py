@@ -11,6 +11,7 @@ from urllib.parse import quote, urlencode
 from typer import Option
 
 from tinyops.cli.command import command
+from tinyops.cli.compare import compare_parts
 from tinyops.cli.gate import gate_parts
 from tinyops.cli.output import Output
 from tinyops.cli.prompts import comparison_parts
@@ -27,18 +28,19 @@ def demo(
     model: Annotated[str | None, Option(help="The model to fine-tune. Default: SmolLM2-135M.")] = None,
     full: Annotated[bool, Option("--full", help="Also ask every item, to see the true scores.")] = False,
 ) -> Output:
-    """Fine-tune a small model, score its checkpoints, gate the last, and compare prompts on it."""
+    """Fine-tune a small model twice, score and compare the runs, gate a checkpoint, and compare prompts."""
     os.environ.update(HF_HUB_DISABLE_PROGRESS_BARS="1", HF_HUB_VERBOSITY="error", TRANSFORMERS_VERBOSITY="error")
     os.environ.setdefault("GOMP_SPINCOUNT", "3000")  # training shares the cores with Ray
-    from tinyops.demo.decisions import compare_templates, gate_last_against_first
-    from tinyops.demo.run import MODEL, train_and_score
+    from tinyops.demo.decisions import compare_runs, compare_templates, gate_last_against_first
+    from tinyops.demo.run import MAIN, MODEL, RIVAL, train_and_score
     from tinyops.workflows.report import report_run
     from tinyops.workflows.services import Services
 
     # Its own store and its own Ray, so that nothing of a trial lands on a team's servers.
     own = {"tracking_uri": f"sqlite:///{out.absolute()}/mlflow.db", "ray_address": None, "experiment": "tinyops-demo"}
     with Services(services.settings.model_copy(update=own)) as services:
-        evaluations = train_and_score(services, out, model or MODEL, full)
+        evaluations = train_and_score(services, MAIN, out, model or MODEL, full)
+        runs = compare_runs(services, train_and_score(services, RIVAL, out, model or MODEL)[-1], evaluations[-1])
         gate_result = gate_last_against_first(services, evaluations[0], evaluations[-1])
         comparison = compare_templates(services, evaluations[-1])
         store, run_id = services.store, evaluations[0].run_id
@@ -50,12 +52,14 @@ def demo(
         *gate_parts(gate_result),
         "",
         *comparison_parts(comparison),
+        "",
+        *compare_parts(runs),
         steps_table(evaluations),
         *result_notes(evaluations),
         f"The report is {report}",
         f"To see the curves beside the loss in MLflow, run\n\n    {viewer}\n\nand open {page}",
     ]
-    decisions = {"gate": gate_result.to_dict(), "prompts": comparison.to_dict()}
+    decisions = {"compare": runs.to_dict(), "gate": gate_result.to_dict(), "prompts": comparison.to_dict()}
     scored = [one.summary() for one in evaluations]
     return Output({"run_id": run_id, "tracking_uri": store.uri, "scored": scored} | decisions, shown)
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from tinyops.workflows.services import Services
 
 
-@command(options.MODEL, options.AUDIT, options.SERIES, options.WEIGHTING, bank=options.BANK)
+@command(options.MODEL, options.ITEMS_ASKED, options.SERIES, options.WEIGHTING, bank=options.BANK)
 def evaluate(
     services: Services,
     choice: BankOptions,

@@ -32,7 +32,11 @@ MODEL = {
     "seed": Annotated[int | None, Option(help="For sampling and random items.")],
 }
 SERIES = {"series": Annotated[str | None, Option(help="The first part of the metrics' names. Default: tinyops.")]}
-AUDIT = {"audit": Annotated[int | None, Option(help="Random extra items per scenario, which count in the estimate.")]}
+ITEMS_ASKED = {
+    "audit": Annotated[int | None, Option(help="Random extra items per scenario, which count in the estimate.")],
+    "history": Annotated[bool | None, Option(help="Measure a step with the help of the run's others. Default: on.")],
+    "baseline_items": Annotated[int | None, Option(help="The most items to ask a run's first step. Default: 2000.")],
+}
 WEIGHTING = {
     "weighting": Annotated[
         str | None,

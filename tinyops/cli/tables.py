@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from rich.table import Table
 
     from tinyops.procedures.prompts.race import Standing
-    from tinyops.results import Estimate, Result
+    from tinyops.results import Change, Estimate, Result
     from tinyops.workflows.evaluate.summarise import Evaluation
 
 _DIAGNOSTICS = (
@@ -47,12 +47,13 @@ def with_interval(found: Estimate | Standing) -> str:
 
 
 def result_notes(results: Sequence[Result]) -> list[str]:
-    """Say what each of the results' flags means, and where subscenarios count equally."""
+    """Say where a score fell, what each flag means, and where subscenarios count equally."""
     from tinyops.results import FLAGS, weighting_notes
 
     raised = {flag for result in results for found in (*result.values(), result.mean) for flag in found.flags}
     meanings = [f"{flag}: {meaning}" for flag, meaning in FLAGS.items() if flag in raised]
-    return meanings + weighting_notes(name for result in results for name in result.weighted_by_subscenario)
+    falls = [f"At step {fall.step}, {fall}." for result in results for fall in result.falls]
+    return falls + meanings + weighting_notes(name for result in results for name in result.weighted_by_subscenario)
 
 
 def evaluation_table(evaluation: Evaluation) -> Table:
@@ -63,6 +64,8 @@ def evaluation_table(evaluation: Evaluation) -> Table:
         return {
             "Scenario": name,
             "Score (95% interval)": with_interval(found),
+            "Since the start": _change(evaluation.since_start, name),
+            "Since the step before": _change(evaluation.since_previous, name),
             "Full": evaluation.full and points(evaluation.full.with_mean[name].score),
             "Items": found.asked,
             "Bayes@N": samples and f"{points(samples.bayes.mean)} ± {points(samples.bayes.std)}",
@@ -82,7 +85,17 @@ def steps_table(evaluations: Sequence[Evaluation]) -> Table:
         return with_interval(evaluation.with_mean[name]) + truth
 
     rows = [
-        [one.step, *(cell(one, name) for name in one.with_mean), ", ".join(one.mean.flags)]
+        [
+            one.step,
+            *(cell(one, name) for name in one.with_mean),
+            _change(one.since_start, "mean"),
+            ", ".join(one.mean.flags),
+        ]
         for one in sorted(evaluations, key=lambda one: one.step)
     ]
-    return table(["Step", *evaluations[0].with_mean, "Flags"], rows)
+    return table(["Step", *evaluations[0].with_mean, "Mean since the start", "Flags"], rows)
+
+
+def _change(change: Change | None, name: str) -> str | None:
+    found = change and (change if name == "mean" else change.scenarios.get(name))
+    return found.as_change if found else None

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from tinyops.workflows.services import Services
 
 
-@command(options.MODEL, options.AUDIT, options.SERIES, options.WEIGHTING, bank=options.BANK)
+@command(options.MODEL, options.ITEMS_ASKED, options.SERIES, options.WEIGHTING, bank=options.BANK)
 def watch(
     services: Services,
     choice: BankOptions,
@@ -39,9 +39,10 @@ def watch(
             log.warning("Not scoring %s: %s.", outcome.name.rstrip(".") or "the folder's own model", outcome.cause)
             skipped.append(outcome)
         else:
-            scores = ", ".join(f"{name} {with_interval(found)}" for name, found in outcome.items())
+            scores = ", ".join(f"{name} {with_interval(one)}" for name, one in outcome.items())
             flags = "".join(f" [{flag}]" for flag in outcome.mean.flags)
-            log.info("Step %d: %s in %.1f s%s", outcome.step, scores, outcome.seconds["total"], flags)
+            change = f", {found.as_change} since step {found.since}" if (found := outcome.since_previous) else ""
+            log.info("Step %d: %s%s in %.1f s%s", outcome.step, scores, change, outcome.seconds["total"], flags)
             scored.append(outcome)
     data = {"run_id": watcher.run_id, "scored": [one.summary() for one in scored]}
     data |= {"gaps": list(map(asdict, watcher.gaps)), "skipped": list(map(asdict, skipped))}

@@ -1,21 +1,30 @@
-"""The demo ends with a promotion gate and a small comparison of prompts, on the run that it has just trained."""
+"""The demo ends with a comparison of its two runs, a promotion gate and a small comparison of prompts."""
 
 from pathlib import Path
 
 from tinyops.demo.run import BANK
 from tinyops.progress import log
 from tinyops.workflows.banks.prepare import BankOptions
+from tinyops.workflows.compare import Comparison, compare_checkpoints
 from tinyops.workflows.compare_prompts import PromptComparison, PromptRanking
 from tinyops.workflows.evaluate.summarise import Evaluation
 from tinyops.workflows.gate import GateResult, gate
 from tinyops.workflows.services import Services
 
 POLICY: dict[str, object] = {"rules": [{"scenario": "mean", "min_gain": 0.02}]}
+COMPARED_ITEMS = 300
 TEMPLATES = [
     {"name": "plain"},
     {"name": "instructed", "preamble": "Complete the last sentence from the facts.\n"},
     {"name": "quoted", "prompt": 'The story says: "{{ question }}'},
 ]
+
+
+def compare_runs(services: Services, rival: Evaluation, last: Evaluation) -> Comparison:
+    """Say which of two runs ended better."""
+    log.info("Comparing the two runs.")
+    runs = [f"runs:/{one.run_id}" for one in (rival, last)]
+    return compare_checkpoints(services, runs, BankOptions(BANK), budget=COMPARED_ITEMS)
 
 
 def gate_last_against_first(services: Services, first: Evaluation, last: Evaluation) -> GateResult:

@@ -9,7 +9,7 @@ import json
 import math
 import re
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -23,6 +23,7 @@ from tinyops.bank.identity import BankIdentity
 from tinyops.errors import BankError
 from tinyops.progress import log
 from tinyops.records import Answer
+from tinyops.results import Fall
 from tinyops.tracking.journal import Journal
 from tinyops.tracking.record import ANSWERS, RECORD, Record, read_answers, read_record
 from tinyops.tracking.store import LONGEST_TAG, Store, retry_on_conflict
@@ -147,6 +148,7 @@ class RunLog:
         if record.kind == "estimate":
             flags = {name: found.flags for name, found in record.result.items() if found.flags}
             tags["flags"] = "; ".join(f"{name}: {', '.join(raised)}" for name, raised in flags.items()) or "none"
+            tags |= _fall_tags(record.result.falls)
             tags |= self._estimator_tags(record, present)
         if superseded := claims[:-1]:
             tags[f"superseded.{record.step}"] = ", ".join(claim.path for claim in superseded)
@@ -200,6 +202,13 @@ class RunLog:
     def _artifact_root(self) -> str:
         """Downloading by run id would read the whole run for every file."""
         return str(self.store.run(self.run_id).info.artifact_uri)
+
+
+def _fall_tags(falls: Sequence[Fall]) -> dict[str, str]:
+    """Return a tag for each step at which a score fell, named within its series."""
+    return {
+        f"fall.{step}": "; ".join(str(one) for one in falls if one.step == step) for step in {one.step for one in falls}
+    }
 
 
 def _version(record: Record) -> str:

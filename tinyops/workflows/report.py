@@ -1,19 +1,25 @@
 """The page of a training run or of a bank is put together from MLflow, and written as one HTML file."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tinyops.errors import InputError, TrackingError, UnreachableError, first_line
+from tinyops.procedures.measure.estimate import mean_of
 from tinyops.progress import log
 from tinyops.reports.bank_page import bank_page
 from tinyops.reports.run_page import run_page
 from tinyops.reports.standings import Scored, Standings
+from tinyops.results import Result
 from tinyops.workflows.banks.resolve import BankLike, resolve_bank
 from tinyops.workflows.services import Services
 
 if TYPE_CHECKING:
+    from tinyops.tracking.record import Record
     from tinyops.tracking.run_log import RunLog
 
 _DOWNLOADS_AT_ONCE = 8
@@ -68,16 +74,32 @@ def _scored(run_log: RunLog) -> list[Scored]:
     with ThreadPoolExecutor(_DOWNLOADS_AT_ONCE) as threads:
         estimates = list(threads.map(run_log.record, claims.values()))
         fulls = {record.step: record for record in threads.map(run_log.record, full_claims)}
+    revisions = defaultdict(list)
+    for later in sorted(estimates, key=lambda record: -record.time):
+        for step in {step for own in later.result.hindsight.values() for step in own}:
+            revisions[step].append(later)
     return [
         Scored(
             record.step,
             record.origin,
-            record.result,
+            _in_hindsight(record, revisions[record.step]),
             fulls[record.step].result if record.step in fulls else None,
             partial(run_log.answers, fulls.get(record.step, record)),
         )
         for record in estimates
     ]
+
+
+def _in_hindsight(record: Record, revisions: Sequence[Record]) -> Result:
+    """Return a step's result with each score as the records that were logged after it know it best."""
+    scenarios = dict(record.result)
+    for name, found in record.result.items():
+        known = [one.result.hindsight.get(name, {}).get(record.step) for one in revisions if one.time > record.time]
+        if best := min(filter(None, known), key=lambda one: round(one.high - one.low, 4), default=None):
+            scenarios[name] = replace(found, **vars(best))
+    if scenarios == record.result.scenarios:
+        return record.result
+    return replace(record.result, scenarios=scenarios, mean=mean_of(scenarios, *record.result.mean.flags))
 
 
 def _check_name(out: Path | None) -> None:

@@ -38,6 +38,11 @@ def read_signals(bank: Bank, result: Result, earlier: Sequence[Result] = ()) -> 
     scores, audit = np.full(len(bank.items), np.nan), _mask(bank, result.audit)
     known = [item for item in result.answers if item in bank.column_of]
     scores[[bank.column_of[item] for item in known]] = [result.answers[item] for item in known]
+    # A run's history asks other items than the anchors, and infers what those would have scored.
+    for scenario in {bank.item(item).scenario for item in result.inferred if item in bank.column_of}:
+        scores[[column for column in bank.columns[scenario] if not audit[column]]] = np.nan
+    for item in result.inferred.keys() & bank.column_of.keys():
+        scores[bank.column_of[item]], audit[bank.column_of[item]] = result.inferred[item], False
     if np.isnan(scores).all():
         raise InputError("A result has no answer to any of the bank's items. Give the bank that it was measured with.")
     before = np.array([_mask(bank, one.audit) for one in earlier[-COMPARED_RESULTS:]], bool).reshape(-1, len(scores))

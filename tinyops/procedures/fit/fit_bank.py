@@ -90,6 +90,34 @@ def fit_reference(bank: Bank, reference: Reference) -> Bank:
     return with_anchors(bank, anchors, scores, calibration)
 
 
+def new_bank(
+    items: Source,
+    protocol: ProtocolRefs = None,
+    fewshot: Source | None = None,
+    shots: int | None = None,
+    weighting: Weighting | None = None,
+    *,
+    anchors: int = 100,
+) -> Bank:
+    """Make a bank of items alone, with no reference models. A `History` needs no more.
+
+    Args:
+        items: A file or table of items.
+        protocol: A protocol's name or file, or one for each scenario. Without it, log-likelihoods cannot be used.
+        fewshot: Solved examples to draw shots from.
+        shots: The number of shots, in place of the protocol's.
+        weighting: What counts equally, `"item"` or `"subscenario"`. By default the protocol says, or else items do.
+        anchors: How many items to ask per scenario.
+
+    Returns:
+        The bank. Measured alone, a model is asked stratified random items.
+
+    Example:
+        bank = tinyops.new_bank("items.jsonl", protocol="arc_challenge", shots=0)
+    """
+    return bank_without_reference(items, anchors, protocol=protocol, fewshot=fewshot, shots=shots, weighting=weighting)
+
+
 def bank_without_reference(
     items: Source,
     anchors: int = 100,

@@ -42,7 +42,7 @@ class RelativeForecast:
     def _choices(self) -> Choices | None:
         return choices_of(self._bank, self._scenario, np.arange(len(self.columns)))
 
-    def _table(self, choices: Choices, given: dict[int, np.ndarray]) -> np.ndarray:
+    def _table(self, choices: Choices, given: dict[int, tuple[float, ...]]) -> np.ndarray:
         """Return (items, choices) log-likelihoods, with NaN for an item that lacks a finite one for each choice."""
         table = np.zeros(choices.present.shape)
         rows = [given.get(column, ()) for column in self.columns.tolist()]

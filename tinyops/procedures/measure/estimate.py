@@ -38,12 +38,12 @@ def result_of(observed: Observations, samples: int = 1) -> Result:
     mean = mean_of(found, *(["missing_scenarios"] if unanswered else []))
     columns = np.flatnonzero(~np.isnan(scores))
     answers = dict(zip(bank.ids_of(columns), scores[columns].tolist(), strict=True))
-    return Result(found, mean, answers, (), unanswered, _win_rate(bank, found))
+    return Result(found, mean, answers, (), unanswered, win_rate(bank, found))
 
 
 @one_thread()
 def estimate_scenarios(
-    bank: Bank, scores: np.ndarray, samples: int = 1, log_likelihoods: Mapping[int, np.ndarray] = {}
+    bank: Bank, scores: np.ndarray, samples: int = 1, log_likelihoods: Mapping[int, tuple[float, ...]] = {}
 ) -> dict[str, Estimate]:
     """Estimate each scenario that has an answer among the (items,) scores."""
     comparable = scores.copy()
@@ -81,7 +81,8 @@ def mean_of(found: Mapping[str, Estimate], *flags: str) -> Estimate:
     return Estimate(score, low, high, asked, tuple(flag for flag in FLAGS if flag in raised))
 
 
-def _win_rate(bank: Bank, found: Mapping[str, Estimate]) -> float | None:
+def win_rate(bank: Bank, found: Mapping[str, Estimate]) -> float | None:
+    """Return the share of reference models that these estimates beat, averaged over the scenarios."""
     rates = [
         np.mean(np.sign(np.float32(one.score) - bank.staged[scenario].population.scores) + 1) / 2
         for scenario, one in found.items()

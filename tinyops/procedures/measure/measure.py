@@ -1,5 +1,6 @@
 """A measurement asks a model the items that the bank picks, round by round, and estimates its scores."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -44,25 +45,43 @@ def measure(
     """
     if audit < 0 or samples < 1 or not (width is None or 0 < width <= 1):
         raise InputError("audit must be 0 or more, samples 1 or more, and width a share of the scale, such as 0.05.")
-    observed, audited = Observations(bank), None
-    for columns, is_last in (
-        [(np.arange(len(bank.items)), True)] if full else rounds(bank, observed.scores, width, seed)
-    ):
-        if is_last:  # audit items ride along, to save a trip to the model
-            observed.asked[columns] = True
-            audited = _audit_items(observed, audit, seed)
-            columns = np.concatenate([columns, audited])
-        _ask_round(observed, ask, columns)
-    if audited is None:
-        _ask_round(observed, ask, audited := _audit_items(observed, audit, seed))
+    observed = Observations(bank)
+    everything = {scenario: np.arange(len(part)) for scenario, part in bank.columns.items()} if full else {}
+    audited = ask_rounds(observed, ask, audit, seed, None if full else width, everything)
     result = result_of(observed, samples)
     while width and len(columns := further_round(bank, result, observed.scores, observed.asked, width, seed)):
-        _ask_round(observed, ask, columns)
+        ask_round(observed, ask, columns)
         result = result_of(observed, samples)
     return replace(result, audit=tuple(bank.ids_of(audited)), opening=tuple(bank.ids_of(opening_columns(bank))))
 
 
-def _ask_round(observed: Observations, ask: Ask, columns: np.ndarray) -> None:
+def ask_rounds(
+    observed: Observations,
+    ask: Ask,
+    audit: int,
+    seed: int,
+    width: float | None = None,
+    planned: Mapping[str, np.ndarray] = {},
+    audit_pools: Mapping[str, np.ndarray] = {},
+) -> np.ndarray:
+    """Ask the anchors and the audit items, and return the audit items' columns.
+
+    A scenario in `planned` is asked those positions in place of its anchors, and one in `audit_pools` gets its audit
+    items from among those.
+    """
+    for columns, is_last in rounds(observed.bank, observed.scores, width, seed, planned):
+        if is_last:  # audit items ride along, to save a trip to the model
+            observed.asked[columns] = True
+            audited = _audit_items(observed, audit, seed, audit_pools)
+            ask_round(observed, ask, np.concatenate([columns, audited]))
+            return audited
+        ask_round(observed, ask, columns)
+    ask_round(observed, ask, audited := _audit_items(observed, audit, seed, audit_pools))
+    return audited
+
+
+def ask_round(observed: Observations, ask: Ask, columns: np.ndarray) -> None:
+    """Ask the items in `columns`, and raise an error if too many of a scenario's are left without a score."""
     observed.ask(ask, columns)
     for scenario, part in observed.bank.columns.items():
         asked, failed = observed.asked[part].sum(), observed.failed[part].sum()
@@ -73,8 +92,7 @@ def _ask_round(observed: Observations, ask: Ask, columns: np.ndarray) -> None:
             )
 
 
-def _audit_items(observed: Observations, count: int, seed: int) -> np.ndarray:
+def _audit_items(observed: Observations, count: int, seed: int, pools: Mapping[str, np.ndarray]) -> np.ndarray:
     bank, rng = observed.bank, np.random.default_rng(seed)
-    return np.concatenate(
-        [random_columns(bank, part[~observed.asked[part]], count, rng) for part in bank.columns.values()]
-    )
+    parts = (part[pools.get(scenario, slice(None))] for scenario, part in bank.columns.items())
+    return np.concatenate([random_columns(bank, part[~observed.asked[part]], count, rng) for part in parts])

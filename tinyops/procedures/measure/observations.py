@@ -21,7 +21,7 @@ class Observations:
         self.totals, self.counts = np.zeros((2, len(bank.items)))
         self.scores = np.full(len(bank.items), np.nan)
         """Each item's average score, or NaN where it has none."""
-        self.log_likelihoods: dict[int, np.ndarray] = {}
+        self.log_likelihoods: dict[int, tuple[float, ...]] = {}
         """One for each choice, by the item's column, where the model gave them."""
 
     def ask(self, ask: Ask, columns: np.ndarray) -> np.ndarray:
@@ -43,13 +43,26 @@ class Observations:
         np.divide(self.totals, self.counts, out=self.scores, where=self.counts > 0)
         for column, one in zip(columns.tolist(), given, strict=True):
             if isinstance(one, Evidence) and one.log_likelihoods is not None:
-                self.log_likelihoods[column] = np.array(one.log_likelihoods, dtype=float)
+                self.log_likelihoods[column] = _numbers(one.log_likelihoods)
         return scores
+
+    def evidence(self) -> dict[str, Evidence]:
+        """Return the evidence on each item that was asked, by its id."""
+        columns = np.flatnonzero(self.asked)
+        given = (Evidence(float(self.scores[column]), self.log_likelihoods.get(column)) for column in columns.tolist())
+        return dict(zip(self.bank.ids_of(columns), given, strict=True))
 
     @property
     def failed(self) -> np.ndarray:
         """A mask of the items that were asked and got no score."""
         return self.asked & np.isnan(self.scores)
+
+
+def _numbers(log_likelihoods: Sequence[float]) -> tuple[float, ...]:
+    try:
+        return tuple(map(float, log_likelihoods))
+    except (TypeError, ValueError) as error:
+        raise InputError("An item's log_likelihoods are not numbers. Give one for each choice.") from error
 
 
 def _checked(ids: Sequence[str], given: Sequence[float | Evidence]) -> np.ndarray:

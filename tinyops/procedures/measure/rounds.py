@@ -1,7 +1,7 @@
 """The items to ask are picked round by round, each round by the answers so far."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -15,17 +15,20 @@ from tinyops.stats.posterior import score_posterior
 
 
 def rounds(
-    bank: Bank, scores: np.ndarray, width: float | None = None, seed: int = 0
+    bank: Bank, scores: np.ndarray, width: float | None = None, seed: int = 0, planned: Mapping[str, np.ndarray] = {}
 ) -> Iterator[tuple[np.ndarray, bool]]:
-    """Yield each round's columns, and whether it is surely the last. The caller writes its answers into `scores`."""
-    plans = {scenario: _counts(bank, scenario, width) for scenario in bank.columns}
+    """Yield each round's columns, and whether it is surely the last. The caller writes its answers into `scores`.
+
+    A scenario in `planned` is asked those positions, in the first round.
+    """
+    plans = {scenario: [0] if scenario in planned else _counts(bank, scenario, width) for scenario in bank.columns}
     spent = np.zeros(len(scores), bool)
     while plans:
         chosen = []
         for scenario, counts in list(plans.items()):
             part, count = bank.columns[scenario], counts.pop(0)
             if not spent[part].any():
-                chosen.append(part[_first_round(bank, scenario)])
+                chosen.append(part[planned[scenario] if scenario in planned else _first_round(bank, scenario)])
             elif width is not None and _narrow_enough(bank, scenario, scores[part], width):
                 counts.clear()
             else:

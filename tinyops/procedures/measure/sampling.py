@@ -37,7 +37,12 @@ class Samples:
 
 
 def measure_sampled(
-    bank: Bank, ask_in_trial: AskInTrial, samples: int, sample_width: float | None = None, **options: Any
+    bank: Bank,
+    ask_in_trial: AskInTrial,
+    samples: int,
+    sample_width: float | None = None,
+    measure: Callable[..., Result] = measure,
+    **options: Any,
 ) -> tuple[Result, dict[str, Samples]]:
     """Run `measure`, with `options`, on each item's average over `samples` trials.
 

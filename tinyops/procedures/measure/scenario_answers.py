@@ -26,7 +26,7 @@ class ScenarioAnswers:
     scenario: str
     scores: np.ndarray
     """NaN where there is no answer."""
-    log_likelihoods: dict[int, np.ndarray]
+    log_likelihoods: dict[int, tuple[float, ...]]
     """Those of each choice, by position, where the model gave them."""
     samples: int
     """How many trials each score is the average of."""

@@ -1,26 +1,24 @@
 """Logged evaluations are checked for drift, and each alert is raised once."""
 
-import html
-import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 
 from tinyops.bank.bank import Bank
 from tinyops.bank.ref import BankRef
-from tinyops.endpoint import Endpoint
-from tinyops.errors import EndpointError, TrackingError, UnreachableError
+from tinyops.errors import TrackingError
 from tinyops.procedures.drift.detect import Alert, Drift, judge_signals
 from tinyops.procedures.drift.signals import Signals, read_signals
 from tinyops.progress import log
 from tinyops.results import Result
 from tinyops.stats.drift_signals import FEWEST_READINGS
 from tinyops.tracking.alerts import Episode, logs_of_bank, note_check, read_alerts, write_alert
-from tinyops.tracking.lease import Lease, upkeep_run
+from tinyops.tracking.lease import upkeep_run
 from tinyops.tracking.run_log import Claim, RunLog
 from tinyops.workflows.banks.prepare import metric_name
 from tinyops.workflows.banks.resolve import resolve_bank
 from tinyops.workflows.services import Services
+from tinyops.workflows.webhook import announce
 
 
 @dataclass(frozen=True)
@@ -78,19 +76,12 @@ class Monitor:
 
     def _announce(self, episode: Episode) -> None:
         """Send an alert to the webhook, once. A failed delivery is tried again at the next check."""
-        if not self._settings.webhook_url or episode.state == "recovered" or episode.key in self._announced:
+        if episode.state == "recovered" or episode.key in self._announced:
             return
-        url, run_id = self._settings.webhook_url.get_secret_value(), self._log.run_id
-        endpoint, lease = Endpoint(url, timeout=10), Lease(self._settings, f"{run_id} {self._log.series}.{episode.key}")
+        run_id, details = self._log.run_id, {"alert": {"run_id": self._log.run_id, **asdict(episode)}}
         text = f"{episode.message} It shows from step {episode.since} of run {run_id}."
-        body = {"text": html.escape(text, quote=False), "mrkdwn": False, "alert": {"run_id": run_id, **asdict(episode)}}
-        try:
-            with lease.taken(rest_after_success=math.inf, rest_after_failure=0) as mine:
-                if mine:
-                    endpoint.send("/" * url.endswith("/"), body)
-                    self._announced.add(episode.key)
-        except EndpointError, UnreachableError:  # a server's reply may repeat the secret address
-            log.warning("The webhook at %s did not take the alert. Check webhook_url.", endpoint.host)
+        if announce(self._settings, f"{run_id} {self._log.series}.{episode.key}", text, details):
+            self._announced.add(episode.key)
 
 
 def _opened(alert: Alert, episodes: Sequence[Episode], steps: Sequence[int]) -> Episode | None:

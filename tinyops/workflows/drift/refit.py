@@ -124,7 +124,7 @@ class Refit:
                 own = set(bank.ids_of(bank.columns[episode.scenario]))
                 claims = [claim for claim in run_log.current_claims().values() if claim.step >= episode.since]
                 for result in (run_log.record(claim).result for claim in claims[-3:]):
-                    leaked |= own.intersection(result.answers).difference(result.audit)
+                    leaked |= own.intersection(result.inferred.keys() & own or result.answers).difference(result.audit)
         return leaked
 
     def _noted(self, logs: Sequence[RunLog], outcome: RefitOutcome) -> RefitOutcome:

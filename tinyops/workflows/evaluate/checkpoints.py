@@ -119,7 +119,7 @@ class _Places:
             raise InputError("--step takes a number from 0, for one checkpoint. Several bring their own steps.")
         self._store, self._run_id, self._step = services.store, run_id, step
         self._new_runs: dict[str, str] = {}
-        self._lock = threading.Lock()
+        self._lock, self._sizes = threading.Lock(), Counter(_run_name(source.name) for source in sources)
         if run_id and step is None:
             steps = Counter(self._known(s.name, step_of(s)) for s in sources if not s.fetch or step_of(s) is not None)
             if twice := [step for step, count in steps.items() if count > 1]:
@@ -129,14 +129,18 @@ class _Places:
         step = origin.step if self._step is None else self._step
         if self._run_id:
             return Place(self._run_id, self._known(origin.checkpoint, step))
-        name = named.pattern if (named := parse_step(origin.checkpoint)) else origin.checkpoint
+        name = _run_name(origin.checkpoint)
         with self._lock:
             if name not in self._new_runs:
                 self._new_runs[name] = self._store.new_run("/".join(name.split("/")[-2:]))
-        return Place(self._new_runs[name], step or 0)
+        return Place(self._new_runs[name], step or 0, is_alone=self._sizes[name] < 2)
 
     @staticmethod
     def _known(name: str, step: int | None) -> int:
         if step is None:
             raise InputError(f"Neither the name of {name} nor a trainer_state.json tells its step. Give --step.")
         return step
+
+
+def _run_name(checkpoint: str) -> str:
+    return named.pattern if (named := parse_step(checkpoint)) else checkpoint

@@ -32,7 +32,9 @@ def publish(
     for kind in filter(parts.__contains__, kinds):
         (result, metrics), answers = parts[kind], transcript.full if kind == "full" else transcript.answers
         record = Record(
-            **vars(transcript.place),
+            run_id=evaluation.run_id,
+            step=evaluation.step,
+            stamp=transcript.place.stamp,
             origin=transcript.origin,
             series=services.settings.series,
             kind=kind,
@@ -46,7 +48,11 @@ def publish(
 
 def estimate_metrics(result: Result, diagnostics: Diagnostics) -> dict[str, float]:
     """Return the metrics that stand for an estimate, named within their series."""
-    return _named({name: _score_metrics(found, diagnostics.get(name, {})) for name, found in result.with_mean.items()})
+    metrics = {name: _score_metrics(found, diagnostics.get(name, {})) for name, found in result.with_mean.items()}
+    for kind, change in {"change_since_start": result.since_start, "change": result.since_previous}.items():
+        for name, found in {**change.scenarios, "mean": change}.items() if change else ():
+            metrics[name] |= {kind: found.score, f"{kind}_low": found.low, f"{kind}_high": found.high}
+    return _named(metrics)
 
 
 def _score_metrics(found: Estimate, diagnostics: Mapping[str, float]) -> dict[str, float]:

@@ -2,17 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from tinyops.errors import InputError
+from tinyops.procedures.history.step import Step
 from tinyops.progress import task
 from tinyops.records import Answer
+from tinyops.results import Design
 from tinyops.tracking.record import Record
 from tinyops.tracking.run_log import RunLog
 from tinyops.workflows.banks.prepare import PreparedBank, metric_name
 from tinyops.workflows.evaluate.publish import publish
-from tinyops.workflows.evaluate.summarise import Evaluation, summarise
+from tinyops.workflows.evaluate.summarise import Evaluation, step_of, summarise
 from tinyops.workflows.evaluate.transcript import Place, Transcript, answers_to
 from tinyops.workflows.services import Services
 
@@ -31,14 +34,24 @@ class StoredRun:
         others: dict[tuple[int, str], dict[str, Record]] = defaultdict(dict)
         for other in (*self.log.records("full"), *self.log.records("samples")):
             others[other.step, other.origin.fingerprint][other.kind] = other
-        for record in self.records:
+        # In the order of logging, so that each comes after the steps that it was estimated with.
+        for record in sorted(self.records, key=lambda record: record.time):
             own, answers = others[record.step, record.origin.fingerprint], self.log.answers(record)
             full = self.log.answers(own["full"]) if "full" in own else []
             ids = record.result.opening if record.tinyops_record_format > 1 else _opening(record, answers)
             place, opening = Place(record.run_id, record.step, record.stamp), answers_to(ids, answers)
             yield (
                 record,
-                Transcript(record.origin, place, answers, record.result.audit, opening, full, "samples" in own),
+                Transcript(
+                    record.origin,
+                    place,
+                    answers,
+                    record.result.audit,
+                    opening,
+                    full,
+                    "samples" in own,
+                    design=record.result.design,
+                ),
             )
 
 
@@ -54,14 +67,18 @@ def replay(
     services = Services(services.settings.model_copy(update={"series": series}))
     run_log, evaluations = services.run_log(stored.log.run_id), []
     run_log.check_bank(prepared.identity, run_log.pinned_bank())
+    steps: dict[int, Step] = {}
     with task("Steps", len(stored.records)) as advance:
         for record, transcript in stored:
             transcript = revise(record, transcript)
+            used = transcript.design.steps if transcript.design else ()
+            transcript = replace(transcript, others={number: steps[number] for number in used if number in steps})
+            steps[record.step] = step_of(prepared.bank, transcript.answers, transcript.design or Design())
             evaluations.append(summarise(prepared.bank, transcript))
             publish(services, prepared, transcript, evaluations[-1])
             services.outbox.send(record.run_id)
             advance(1)
-    return series, evaluations
+    return series, sorted(evaluations, key=lambda evaluation: evaluation.step)
 
 
 def _opening(record: Record, answers: Sequence[Answer]) -> Iterator[str]:

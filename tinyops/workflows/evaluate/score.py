@@ -1,26 +1,34 @@
 """A checkpoint is scored in three steps: `collect_answers` from a model, `summarise` them, and `publish`."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from pathlib import PurePath
 from time import perf_counter
+from typing import Any
 
 import xxhash
 
 from tinyops.answering.asker import Asker, Model
 from tinyops.answering.grading import Grading
+from tinyops.bank.bank import Bank
 from tinyops.checkpoints.locate import Source
 from tinyops.cluster.model import WorkerModel
 from tinyops.errors import PASSING_FAULTS, InputError, LoginError
+from tinyops.procedures.history.estimator import RunEstimator
+from tinyops.procedures.history.step import Step
 from tinyops.procedures.measure.sampling import measure_sampled
-from tinyops.progress import task
-from tinyops.records import Evidence, Origin
+from tinyops.progress import log, task
+from tinyops.records import Ask, Evidence, Origin
+from tinyops.results import Fall, Result
 from tinyops.settings import Settings
 from tinyops.workflows.banks.prepare import PreparedBank
 from tinyops.workflows.evaluate.publish import publish
-from tinyops.workflows.evaluate.summarise import Evaluation, summarise
+from tinyops.workflows.evaluate.run_history import RunHistory
+from tinyops.workflows.evaluate.summarise import Evaluation, step_of, summarise
 from tinyops.workflows.evaluate.transcript import Place, Transcript, answers_to
 from tinyops.workflows.services import Services
+from tinyops.workflows.webhook import announce
 
 
 @dataclass(frozen=True)
@@ -40,6 +48,7 @@ class Scoring:
     services: Services
     prepared: PreparedBank
     effort: Effort = Effort()
+    _histories: dict[str, RunHistory] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
         if self.effort.samples > 1 and not self.prepared.bank.sampled_scenarios:
@@ -66,26 +75,61 @@ class Scoring:
             found = dict(zip([*item_ids, *varying], [*asker.ask(item_ids), *asker.ask(varying, trial)], strict=True))
             return [found[item] for item in item_ids]
 
-        width = {"sample_width" if effort.samples > 1 else "width": effort.width}
+        width: dict[str, Any] = {"sample_width" if effort.samples > 1 else "width": effort.width}
         seed = audit_seed(settings, model.origin)
-        asked = measure_sampled(bank, ask, effort.samples, audit=settings.audit, seed=seed, **width)[0]
+        others: dict[int, Step] = {}
+        if settings.history and not (place.is_alone or effort.width):
+            others, looks = self._history(place.run_id).around(place.step, model.origin.fingerprint)
+            asked = measure_sampled(
+                bank, ask, effort.samples, measure=partial(self._ask_along_run, place.step, others, looks, seed)
+            )[0]
+        else:
+            asked = measure_sampled(bank, ask, effort.samples, audit=settings.audit, seed=seed, **width)[0]
         # With more trials a bank may pick other items, and those that it has dropped do not count.
         counted = [one for one in asker.answers if one.item_id in asked.answers or one.failure]
         if effort.full:
             measure_sampled(bank, ask, effort.samples, full=True)
         opening, full = answers_to(asked.opening, counted), asker.answers if effort.full else ()
-        return Transcript(model.origin, place, counted, asked.audit, opening, full, effort.samples > 1, grading.counts)
+        transcript = Transcript(
+            model.origin, place, counted, asked.audit, opening, full, effort.samples > 1, grading.counts
+        )
+        return replace(transcript, design=asked.design, others=others)
 
     def conclude(self, transcript: Transcript) -> Evaluation:
         """Summarise and publish a transcript. In an outage its records stay in the outbox."""
         evaluation = summarise(self.prepared.bank, transcript)
         publish(self.services, self.prepared, transcript, evaluation)
+        if evaluation.design:
+            measured = step_of(self.prepared.bank, transcript.answers, evaluation.design)
+            self._history(evaluation.run_id).add(evaluation.step, evaluation.origin.fingerprint, measured)
+        for fall in evaluation.falls:
+            log.warning("At step %d, %s.", fall.step, fall)
         try:
             self.services.outbox.send(evaluation.run_id)
+            for fall in evaluation.falls:
+                self._announce(evaluation.run_id, fall)
         except PASSING_FAULTS as error:
             if isinstance(error, LoginError):
                 raise
         return evaluation
+
+    def _history(self, run_id: str) -> RunHistory:
+        return self._histories.setdefault(run_id, RunHistory(self.prepared.bank, self.services.run_log(run_id)))
+
+    def _ask_along_run(
+        self, step: int, others: Mapping[int, Step], looks: int, seed: int, bank: Bank, ask: Ask, samples: int
+    ) -> Result:
+        """Ask as the run's history calls for. Only the answers and the design of what is returned count."""
+        settings = self.services.settings
+        estimator = RunEstimator(bank, settings.seed, settings.audit, settings.baseline_items)
+        measured = estimator.ask(ask, step, others, seed, samples)
+        design = replace(measured.design, looks=looks)
+        return replace(measured.alone, answers=measured.scores, audit=design.audit, opening=design.panel, design=design)
+
+    def _announce(self, run_id: str, fall: Fall) -> None:
+        settings, text = self.services.settings, f"At step {fall.step} of run {run_id}, {fall}."
+        subject = f"{run_id} {settings.series}.fall.{fall.step}.{fall.scenario}"
+        announce(settings, subject, text, {"fall": {"run_id": run_id, **asdict(fall)}})
 
     def _most_answers(self) -> int:
         bank = self.prepared.bank

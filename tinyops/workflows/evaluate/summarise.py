@@ -1,17 +1,20 @@
 """A pure function turns a transcript into an evaluation, whether a model has just answered or a run is replayed."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from tinyops.bank.bank import Bank
-from tinyops.procedures.measure.estimate import estimate
+from tinyops.procedures.history.estimator import RunEstimator
+from tinyops.procedures.history.step import Step
 from tinyops.procedures.measure.sampling import Samples, average, summarise_trials
 from tinyops.records import Answer, Evidence, Origin
-from tinyops.results import Estimate, Result
+from tinyops.results import Design, Estimate, Result
 from tinyops.workflows.evaluate.diagnostics import Diagnostics, diagnose, raised_flags
 from tinyops.workflows.evaluate.transcript import Transcript
+
+_DETAILS = ("answers", "audit", "opening", "hindsight", "inferred", "design")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,7 +34,7 @@ class Evaluation(Result):
 
     def summary(self) -> dict[str, Any]:
         """Return everything but the answers, as JSON."""
-        scores = {name: value for name, value in self.to_dict().items() if name not in ("answers", "audit", "opening")}
+        scores = {name: value for name, value in self.to_dict().items() if name not in _DETAILS}
         return {
             **asdict(self.origin),
             "run_id": self.run_id,
@@ -47,8 +50,8 @@ class Evaluation(Result):
 def summarise(bank: Bank, transcript: Transcript) -> Evaluation:
     """Estimate the scores from a transcript's answers, and diagnose them."""
     diagnostics, trials = diagnose(transcript.answers, transcript.opening), trials_of(transcript.answers)
-    opening = tuple(dict.fromkeys(answer.item_id for answer in transcript.opening))
-    result = replace(_result(bank, transcript.answers), audit=tuple(transcript.audit), opening=opening)
+    result = _flagged(_estimated(bank, transcript), diagnostics)
+    full = step_of(bank, transcript.full, Design()).alone if transcript.full else None
     repeated = sorted(trials.keys() - set(transcript.audit)) if transcript.has_samples else ()
     samples = summarise_trials(bank, {item: trials[item] for item in repeated})
     return Evaluation(
@@ -57,7 +60,7 @@ def summarise(bank: Bank, transcript: Transcript) -> Evaluation:
         run_id=transcript.place.run_id,
         step=transcript.place.step,
         diagnostics=diagnostics,
-        full=_result(bank, transcript.full) if transcript.full else None,
+        full=None if full is None else _flagged(full, diagnose(transcript.full)),
         samples={name: found for name, found in samples.items() if name in bank.sampled_scenarios},
         seconds=transcript.seconds,
     )
@@ -71,15 +74,26 @@ def trials_of(answers: Iterable[Answer]) -> dict[str, list[Evidence]]:
     return trials
 
 
-def _result(bank: Bank, answers: Sequence[Answer]) -> Result:
-    """Estimate from each item's average, and add the flags that the diagnostics call for."""
-    trials, diagnostics = trials_of(answers), diagnose(answers)
-    counts = [
-        [len(own) for item, own in trials.items() if bank.item(item).scenario == name]
-        for name in bank.sampled_scenarios
-    ]
-    samples = min(map(max, filter(None, counts)), default=1)
-    result = estimate(bank, {item: average(own) for item, own in trials.items()}, samples=samples)
+def step_of(bank: Bank, answers: Iterable[Answer], design: Design) -> Step:
+    """Return each item's average over its trials, as a run's history keeps it."""
+    trials, most_trials = trials_of(answers), dict.fromkeys(bank.sampled_scenarios, 0)
+    for item, own in trials.items():
+        if (scenario := bank.item(item).scenario) in most_trials:
+            most_trials[scenario] = max(most_trials[scenario], len(own))
+    samples = min(filter(None, most_trials.values()), default=1)
+    return Step(bank, {item: average(own) for item, own in trials.items()}, design, samples)
+
+
+def _estimated(bank: Bank, transcript: Transcript) -> Result:
+    own, number = step_of(bank, transcript.answers, transcript.design or Design()), transcript.place.step
+    if transcript.design:
+        return RunEstimator(bank).result(number, {**transcript.others, number: own}, transcript.design.looks)
+    opening = tuple(dict.fromkeys(answer.item_id for answer in transcript.opening))
+    return replace(own.alone, audit=tuple(transcript.audit), opening=opening)
+
+
+def _flagged(result: Result, diagnostics: Diagnostics) -> Result:
+    """Add the flags that the diagnostics call for."""
 
     def flagged(found: Estimate, *names: str) -> Estimate:
         return replace(found, flags=found.flags + raised_flags(*(diagnostics.get(name, {}) for name in names)))

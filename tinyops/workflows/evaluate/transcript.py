@@ -3,7 +3,9 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from tinyops.procedures.history.step import Step
 from tinyops.records import Answer, Origin
+from tinyops.results import Design
 
 
 @dataclass(frozen=True)
@@ -14,6 +16,8 @@ class Place:
     step: int
     stamp: str = ""
     """As in `Record.stamp`."""
+    is_alone: bool = False
+    """Whether the run will have no other step, so that a history would be of no use."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,10 @@ class Transcript:
     """Further metrics, such as a judge's calls."""
     seconds: Mapping[str, float] = field(default_factory=dict)
     """The time that a worker spent in `load` and in `model`."""
+    design: Design | None = None
+    """How the run's history picked the items, if it did."""
+    others: Mapping[int, Step] = field(default_factory=dict)
+    """The run's other steps that it is estimated with."""
 
 
 def answers_to(item_ids: Iterable[str], answers: Iterable[Answer]) -> list[Answer]:

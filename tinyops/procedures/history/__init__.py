@@ -1,0 +1,1 @@
+"""A run is its own reference: each checkpoint is measured with the help of the others' answers."""

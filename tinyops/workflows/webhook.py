@@ -1,0 +1,30 @@
+"""Drift alerts and falls of a score are sent to the team's webhook, each once, however many processes see it."""
+
+import html
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from tinyops.endpoint import Endpoint
+from tinyops.errors import EndpointError, UnreachableError
+from tinyops.progress import log
+from tinyops.settings import Settings
+from tinyops.tracking.lease import Lease
+
+_SECONDS = 10
+
+
+def announce(settings: Settings, subject: str, text: str, details: Mapping[str, Any]) -> bool:
+    """Post `text` with its `details`, unless `subject` has been announced. Return whether this call delivered it."""
+    if not settings.webhook_url:
+        return False
+    url = settings.webhook_url.get_secret_value()
+    endpoint, body = Endpoint(url, timeout=_SECONDS), {"text": html.escape(text, quote=False), "mrkdwn": False}
+    try:
+        with Lease(settings, subject).taken(rest_after_success=math.inf, rest_after_failure=0) as mine:
+            if mine:
+                endpoint.send("/" * url.endswith("/"), {**body, **details})
+            return mine
+    except EndpointError, UnreachableError:  # a server's reply may repeat the secret address
+        log.warning("The webhook at %s did not take the alert. Check webhook_url.", endpoint.host)
+        return False
