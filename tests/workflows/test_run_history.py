@@ -80,7 +80,9 @@ def test_the_report_has_hindsight_and_the_logged_points_stay(scorer, services, r
     run.values[1] += 0.3 * run.right
     found = [score(Simulated(run, step), step) for step in range(5)]
     best = report_run(services, run_id, tmp_path / "page.html")["best"]
-    assert (best["step"], best["high"] - best["low"] < found[1].mean.high - found[1].mean.low) == (1, True)
+    revisions = [one.hindsight["quiz"][1] for one in found[2:]]
+    assert (best["step"], best["score"]) == (1, min(revisions, key=lambda one: one.high - one.low).score)
+    assert best["score"] != found[1].mean.score
     assert points(services, run_id) == [(one.step, one.mean.score) for one in found]
 
 

@@ -11,11 +11,11 @@ from scipy.special import softmax
 
 STEP_SIZES = np.array([0.004, 0.012, 0.035, 0.12, 0.35])
 """The standard deviations that a step's change of score may have."""
-STEP_CHANCES = np.array([0.25, 0.25, 0.25, 0.2, 0.05])
+STEP_CHANCES = np.array([0.12, 0.12, 0.12, 0.54, 0.1])
 """Their chances before anything is known of the run, which count as `PRIOR_STEPS` of its steps."""
 PRIOR_STEPS = 4
-JUMP_CHANCE = 0.1
-"""The least chance of a large step, however calm the run has been."""
+JUMP_CHANCE = 0.4
+"""The least chance of a large step, however calm the run has been. It is high so that falls are not hidden."""
 TREND_SIZE = 0.005
 """The size of a change that all steps share."""
 EARLY_PACE = 0.08
