@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.sparse import coo_array
 
 ROBUST_FITS = 3
 """How often a fit is made in all, each time with less weight on the outliers of the last."""
@@ -48,26 +49,34 @@ def krige(
             repeated, so that outliers count for little.
     """
     items, steps, count = len(values), len(covariance), features.shape[2]
-    precisions, residuals = _precisions(asked, covariance), values * asked[:, :, None]
+    # Few items are asked at any step, so the work is done on the answers alone, with sparse matrices.
+    item, step = np.nonzero(asked)
+    given, own = values[item, step], features[item]
+    precision = _precision(step, asked.sum(axis=1), covariance)
+    (rows, columns), by_step = precision.coords, np.eye(steps)[step].T
+    by_pair = coo_array((precision.data, (step[rows] * steps + step[columns], item[rows])), (steps**2, items))
     products = (features.mT @ features).reshape(items, -1)
-    projected = (precisions @ values @ features).reshape(items, -1)
+    projected, left, scales = np.einsum("ac,acf->af", precision @ given, own), given, np.ones((items, 1))
     for _ in range(ROBUST_FITS if rescale else 1):
-        surprises = np.sum(precisions @ residuals * residuals, axis=(1, 2))
-        scales = rescale(surprises)[:, None] if rescale else np.ones((items, 1))
-        information = (precisions.reshape(items, -1).T @ (products / scales)).reshape(steps, steps, count, count)
+        if rescale:
+            scales = rescale(np.bincount(item, np.einsum("ac,ac->a", precision @ left, left), items))[:, None]
+        information = (by_pair @ (products / scales)).reshape(steps, steps, count, count)
         coefficient_covariance = np.linalg.inv(information.transpose(0, 2, 1, 3).reshape(prior.shape) + prior)
-        coefficients = (coefficient_covariance @ np.sum(projected / scales, axis=0)).reshape(steps, count)
-        trend = coefficients @ features.mT
-        residuals = (values - trend) * asked[:, :, None]
-    gains = np.tensordot(precisions, covariance, 1).mT
-    return Kriging(trend + gains @ residuals, trend, residuals, gains, scales, coefficients, coefficient_covariance)
+        coefficients = (coefficient_covariance @ (by_step @ (projected / scales[item])).ravel()).reshape(steps, count)
+        left = given - np.einsum("acf,af->ac", own, coefficients[step])
+    trend, (residuals, weighted) = coefficients @ features.mT, np.zeros((2, *values.shape))
+    residuals[item, step], weighted[item, step] = left, precision @ left
+    gains = np.zeros((items, steps, steps))
+    gains[item, :, step] = precision @ covariance[step]
+    return Kriging(trend + covariance @ weighted, trend, residuals, gains, scales, coefficients, coefficient_covariance)
 
 
-def _precisions(asked: np.ndarray, covariance: np.ndarray) -> np.ndarray:
-    precisions, counts = np.zeros((len(asked), *covariance.shape)), asked.sum(axis=1)
+def _precision(steps: np.ndarray, counts: np.ndarray, covariance: np.ndarray) -> coo_array:
+    """Return the inverse covariance of answers at these steps, which come item by item, so many for each."""
+    starts, parts = counts.cumsum() - counts, []
     for count in np.unique(counts[counts > 0]):  # items that were asked equally often are inverted together
-        rows = np.flatnonzero(counts == count)
-        steps = np.nonzero(asked[rows])[1].reshape(len(rows), count)
-        block = steps[:, :, None], steps[:, None, :]
-        precisions[rows[:, None, None], *block] = np.linalg.inv(covariance[block])
-    return precisions
+        answers = starts[counts == count, None] + np.arange(count)
+        rows, columns = np.broadcast_arrays(answers[:, :, None], answers[:, None, :])
+        parts.append((np.linalg.inv(covariance[steps[rows], steps[columns]]), rows, columns))
+    entries, rows, columns = (np.concatenate(part, axis=None) for part in zip(*parts, strict=True))
+    return coo_array((entries, (rows, columns)), (len(steps), len(steps)))
