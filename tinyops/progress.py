@@ -50,7 +50,7 @@ def task(description: str, total: int | None = None) -> Iterator[Callable[[int],
         done += count
         _bars.update(bar, completed=done, total=total and max(total, done))
         if _bars.disable and monotonic() - last_line > _SECONDS_BETWEEN_LINES:
-            log.info("%s: %d of %s", description, done, total or "?")
+            log.info("%s: %d of %s", description, done, max(total, done) if total else "?")
             last_line = monotonic()
 
     try:

@@ -77,6 +77,9 @@ class Change(Interval):
     since: int
     scenarios: Mapping[str, Interval]
 
+    def __str__(self) -> str:
+        return f"{self.as_change} since step {self.since}"
+
 
 @dataclass(frozen=True)
 class Fall(Interval):
@@ -108,6 +111,15 @@ class Design:
     """Those of them that are a baseline."""
     looks: int = 0
     """How many other steps the run had."""
+    peaks: Mapping[str, int] = field(default_factory=dict)
+    """By scenario, the best step since the last fall, against which a slow decline shows."""
+    shocks: tuple[int, ...] = ()
+    """The steps on either side of each scenario's largest sudden loss, which later steps must allow for."""
+
+    @property
+    def landmarks(self) -> set[int]:
+        """The steps that the next one rests on, however long ago they were."""
+        return {*self.baselines, *self.peaks.values(), *self.shocks}
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tests.replay import Row, plain_bank
+from tinyops.errors import EngineError
 from tinyops.procedures.compare.best import Stopping, find_best
 
 BANK = plain_bank(a=600, b=400)
@@ -52,9 +53,14 @@ def test_at_worst_the_whole_bank_decides(right, margin, outcome):
     assert "(exact)" in found.finding
 
 
+def test_a_model_with_too_many_missing_answers_is_an_error():
+    with pytest.raises(EngineError, match="too many to compare"):
+        ranked(np.ones(200), np.full(200, np.nan), bank=SMALL)
+
+
 def test_missing_answers_never_make_a_winner():
-    (pair,) = ranked(np.ones(200), np.where(scoring(0.3, size=200), np.nan, 1), bank=SMALL).pairs
-    assert (pair.outcome, pair.missing) == ("undecided", scoring(0.3, size=200).sum())
+    (pair,) = ranked(np.ones(200), np.where(scoring(0.05, size=200), np.nan, 1), bank=SMALL).pairs
+    assert (pair.outcome, pair.missing) == ("undecided", scoring(0.05, size=200).sum())
 
 
 @pytest.mark.parametrize(

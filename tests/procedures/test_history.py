@@ -1,6 +1,7 @@
 """A run as its own reference, on simulated runs whose true scores are known."""
 
 from functools import cache
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -108,6 +109,46 @@ def test_a_decline_too_slow_to_show_between_neighbours_is_reported():
     assert len(falls) <= 3
 
 
+def test_a_long_decline_is_reported_from_a_peak_that_is_long_past_and_then_again():
+    run = Run(steps=70, pace=0.03, gain=0)
+    run.values += np.interp(np.arange(70), [0, 5, 69], [0, 0.6, -0.2])[:, None, None] * run.right
+    falls = [
+        fall for result in run.replay(tinyops.History(bank()), with_values=False).values() for fall in result.falls
+    ]
+    assert len(falls) > 1
+    assert max(fall.step - fall.since for fall in falls) > WINDOW
+    assert all(earlier.step <= later.since for earlier, later in pairwise(falls))
+
+
+def test_a_fall_is_not_forgotten_when_its_step_is_long_past():
+    errors = []
+    for seed in range(2):
+        run = Run(1200, steps=40, pace=0.03, gain=0, seed=seed)
+        run.forget(5, np.flatnonzero(np.random.default_rng(seed).random(1200) < 0.25))
+        results, truths = run.replay(tinyops.History(bank(1200), seed)), run.truths
+        errors += [results[step].mean.score - truths[step] for step in range(28, 40)]
+    assert abs(np.mean(errors)) < 0.01
+
+
+@pytest.mark.parametrize("broken", [[3], [3, 4]])
+def test_broken_checkpoints_do_not_spoil_the_healthy_ones_after_them(broken):
+    for seed in range(3):
+        run = Run(steps=9, pace=0.05, seed=seed)
+        run.values[broken] = np.random.default_rng(seed).normal(-20, 4, run.values[broken].shape)
+        results = run.replay(tinyops.History(bank(), seed))
+        assert max(abs(results[step].mean.score - run.truths[step]) for step in range(5, 9)) < 0.03
+        assert results[broken[-1] + 1].since_previous.since == broken[-1]
+
+
+def test_the_answers_that_a_baseline_lacks_flag_and_widen_every_later_step():
+    run, history = Run(steps=2), tinyops.History(bank())
+    failing = {f"q{n}" for n in np.flatnonzero(run.scores[0] == 0)[::12]}
+    history.measure(lambda ids: [np.nan if i in failing else x for i, x in zip(ids, run.asker(0)(ids), strict=True)], 0)
+    later = history.measure(run.asker(1), 1).mean
+    assert "missing_answers" in later.flags
+    assert later.low < run.truths[1] < later.high
+
+
 def test_a_run_that_only_rises_gets_no_notice():
     results = [
         one for seed in range(6) for one in Run(gain=0.05, seed=seed).replay(tinyops.History(bank(), seed)).values()
@@ -183,5 +224,7 @@ def test_mistakes_are_named():
         tinyops.History(bank()).change(3, 4)
     with pytest.raises(InputError, match="whole number"):
         tinyops.History(bank()).measure(None, "last")
+    with pytest.raises(InputError, match="whole numbers"):
+        tinyops.History(bank(), seed=None)
     with pytest.raises(InputError, match="load_bank"):
         tinyops.History("starter")

@@ -1,9 +1,11 @@
 """A run's history on real workers and a real MLflow store."""
 
 import json
+import socket
 
 import pytest
 import torch
+from pydantic import SecretStr
 
 import tinyops
 from tests.banks import PROTOCOLS, points, steps
@@ -16,6 +18,7 @@ from tinyops.workflows.banks.prepare import BankOptions
 from tinyops.workflows.evaluate.score import Scoring
 from tinyops.workflows.evaluate.transcript import Place
 from tinyops.workflows.report import report_run
+from tinyops.workflows.webhook import announce
 
 
 class Simulated:
@@ -65,6 +68,15 @@ def test_a_fall_reaches_the_log_the_run_the_webhook_and_the_page_once(scorer, se
     assert [one["text"] for one in received] == [f"At step 200 of run {run_id}, {fall}."]
     report_run(services, run_id, page := tmp_path / "page.html")
     assert str(fall) in page.read_text()
+
+
+def test_an_alert_reaches_the_webhook_while_mlflow_is_down(services, monkeypatch):
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+    with webhook() as (url, received), socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        down = {"tracking_uri": f"http://127.0.0.1:{closed.getsockname()[1]}", "webhook_url": SecretStr(url)}
+        assert announce(services.settings.model_copy(update=down), "a fall", "It fell.", {})
+    assert [one["text"] for one in received] == ["It fell."]
 
 
 def test_a_resumed_run_leaves_the_abandoned_steps_out(scorer):

@@ -41,7 +41,7 @@ def watch(
         else:
             scores = ", ".join(f"{name} {with_interval(one)}" for name, one in outcome.items())
             flags = "".join(f" [{flag}]" for flag in outcome.mean.flags)
-            change = f", {found.as_change} since step {found.since}" if (found := outcome.since_previous) else ""
+            change = f", {outcome.since_previous}" if outcome.since_previous else ""
             log.info("Step %d: %s%s in %.1f s%s", outcome.step, scores, change, outcome.seconds["total"], flags)
             scored.append(outcome)
     data = {"run_id": watcher.run_id, "scored": [one.summary() for one in scored]}

@@ -27,8 +27,8 @@ class Recipe:
     saved_steps: tuple[int, ...]
 
 
-MAIN = Recipe("fine-tuning", 1e-4, (0, 5, 10, 15, 20))
-RIVAL = Recipe("slow-fine-tuning", 1e-5, (4,))
+MAIN = Recipe("fine-tuning", 2e-4, (0, 4, 8, 12))
+RIVAL = Recipe("slow-fine-tuning", 1e-5, (0, 2))
 
 
 def train_and_score(
@@ -48,7 +48,7 @@ def train_and_score(
         for outcome in evaluate_all(services, checkpoints, BankOptions(BANK), run_id, effort=Effort(full=full)):
             if isinstance(outcome, TinyopsError):
                 raise outcome
-            change = f", {found.as_change} since step {found.since}" if (found := outcome.since_previous) else ""
+            change = f", {outcome.since_previous}" if outcome.since_previous else ""
             log.info("Step %d: mean score %.1f%s", outcome.step, 100 * outcome.mean.score, change)
             evaluations.append(outcome)
         status = "FINISHED"

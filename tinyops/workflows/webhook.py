@@ -3,10 +3,11 @@
 import html
 import math
 from collections.abc import Mapping
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from tinyops.endpoint import Endpoint
-from tinyops.errors import EndpointError, UnreachableError
+from tinyops.errors import PASSING_FAULTS, EndpointError, UnreachableError
 from tinyops.progress import log
 from tinyops.settings import Settings
 from tinyops.tracking.lease import Lease
@@ -21,7 +22,10 @@ def announce(settings: Settings, subject: str, text: str, details: Mapping[str, 
     url = settings.webhook_url.get_secret_value()
     endpoint, body = Endpoint(url, timeout=_SECONDS), {"text": html.escape(text, quote=False), "mrkdwn": False}
     try:
-        with Lease(settings, subject).taken(rest_after_success=math.inf, rest_after_failure=0) as mine:
+        with ExitStack() as stack:
+            mine = True  # while MLflow is down, an alert that comes twice is better than none
+            with suppress(*PASSING_FAULTS):
+                mine = stack.enter_context(Lease(settings, subject).taken(math.inf, rest_after_failure=0))
             if mine:
                 endpoint.send("/" * url.endswith("/"), {**body, **details})
             return mine

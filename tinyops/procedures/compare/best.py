@@ -71,7 +71,7 @@ class Ranking:
         return f"It is a tie between {names}, all within {self._margin_text} of the first{rest}."
 
     def _finding_of(self, pair: PairResult) -> str:
-        first, second, items = pair.first, pair.second, f"from {pair.mean.asked} items"
+        first, second, items = pair.first, pair.second, f"from {pair.mean.asked} item{'s' * (pair.mean.asked != 1)}"
         return {
             "better": f"{second} is better than {first}: {pair.mean}, {items}.",
             "worse": f"{first} is better than {second}: {-pair.mean}, {items}.",

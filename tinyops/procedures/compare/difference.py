@@ -11,9 +11,11 @@ from typing import Literal
 import numpy as np
 
 from tinyops.bank.bank import Bank
+from tinyops.errors import EngineError
 from tinyops.procedures.gate.decide import FIRST_BATCH, ROUNDING, default_budget, rule_weights, sampled_items
 from tinyops.procedures.gate.pair import ModelPair
 from tinyops.procedures.gate.policy import MEAN, Policy
+from tinyops.procedures.measure.observations import MOST_MISSING
 from tinyops.records import Ask
 from tinyops.stats.sequential import TotalTest, draw
 
@@ -86,6 +88,11 @@ def compare_pair(
             test.observe(drawn, chances, forecast, values)
         np.add.at(counts, drawn, 1)
         missing += int((values[0] < values[1]).sum())
+        if missing > MOST_MISSING * max(models.asked, bank.anchors):
+            raise EngineError(
+                f"{missing} of {models.asked} items got no answer or no grade from {first} or {second}, which is too "
+                "many to compare them. Check the log of the models, or of their grader."
+            )
 
     mean = Difference(*overall.summary(), models.asked)
     scenarios = {name: Difference(*parts[name].summary(), int(counts[own].sum())) for name, own in bank.columns.items()}

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property, lru_cache
+from itertools import chain
 
 import numpy as np
 
@@ -60,6 +61,9 @@ class RunEstimator:
         found, earlier = {name: one.estimate() for name, one in findings.items()}, [n for n in steps if n < step]
         alpha = FALSE_FALLS * EARLY_LOOKS / ((looks + EARLY_LOOKS) * (looks + EARLY_LOOKS - 1)) / len(findings)
         baselines = tuple(sorted({n for one in self._scenarios.values() if (n := one.baseline(steps)) is not None}))
+        falls = {name: list(one.falls(alpha)) for name, one in findings.items()}
+        peaks = {name: step if falls[name] else one.peak for name, one in findings.items()}
+        shocks = tuple(sorted({n for one in findings.values() if one.margins for n in one.margins.around_loss()}))
         return replace(
             own.alone,
             scenarios=found,
@@ -70,10 +74,12 @@ class RunEstimator:
             opening=own.design.panel,
             since_start=change_between(findings, earlier[0], step) if earlier else None,
             since_previous=change_between(findings, earlier[-1], step) if earlier else None,
-            falls=tuple(fall for one in findings.values() for fall in one.falls(alpha)),
-            hindsight={name: {n: one.level(n) for n in one.numbers if n != step} for name, one in findings.items()},
+            falls=tuple(chain(*falls.values())),
+            hindsight={name: one.hindsight() for name, one in findings.items()},
             inferred={item: score for one in findings.values() for item, score in self._inferred(one).items()},
-            design=replace(own.design, steps=tuple(steps), baselines=baselines, looks=looks),
+            design=replace(
+                own.design, steps=tuple(steps), baselines=baselines, looks=looks, peaks=peaks, shocks=shocks
+            ),
         )
 
     def findings(self, steps: Mapping[int, Step], around: int) -> dict[str, Findings]:

@@ -70,37 +70,55 @@ class Findings:
         found = replace(alone, **vars(level), asked=asked, subscenarios=parts, estimator=f"history/{ESTIMATOR_VERSION}")
         if self._leans_on_bank:
             return found
-        flags = tuple(flag for flag in alone.flags if flag in _LASTING_FLAGS) + ("fast_moving",) * self._is_too_fast
-        return replace(found, flags=flags, anchor_mean=None, p_irt=None, effective_sample_size=None)
+        raised = {"missing_answers": self.margins and self.margins.failed, "fast_moving": self._is_too_fast}
+        flags = (*(flag for flag in _LASTING_FLAGS if flag in alone.flags), *filter(raised.get, raised))
+        return replace(
+            found, flags=tuple(dict.fromkeys(flags)), anchor_mean=None, p_irt=None, effective_sample_size=None
+        )
 
     def falls(self, alpha: float) -> Iterator[Fall]:
         """Yield the falls that the step `around` shows, wrongly with a chance of at most `alpha`.
 
-        A fall into or out of the step comes first. Failing that, one from the best earlier step is reported when it
-        first becomes clear.
+        A fall into or out of the step comes first. Failing that, one from the best step since the last fall counts.
         """
         numbers, now = self.numbers, self.numbers.index(self.around)
         pairs = [(numbers[n - 1], numbers[n]) for n in (now, now + 1) if 0 < n < len(numbers)]
         falls = [pair for pair in pairs if self._has_fallen(*pair, NEIGHBOURS_SHARE * alpha / len(pairs))]
-        if not falls and now > 1:
-            peak = numbers[int(self.levels.means[: now - 1].argmax())]
-            strict = (1 - NEIGHBOURS_SHARE) * alpha / (now - 1)
-            is_new = not any(self._has_fallen(peak, step, strict) for step in numbers[:now] if step > peak)
-            falls = [(peak, self.around)] * (is_new and self._has_fallen(peak, self.around, strict))
+        if (
+            not falls
+            and now > 1
+            and self._has_fallen(self.peak, self.around, (1 - NEIGHBOURS_SHARE) * alpha / (now - 1))
+        ):
+            falls = [(self.peak, self.around)]
         for since, step in falls:
             change = self.change(since, step)
             yield Fall(-change.score, -change.high, -change.low, self.history.scenario, since, step)
 
     @cached_property
+    def peak(self) -> int:
+        """The best step since the last fall, up to `around`. One that is less surely good counts for less."""
+        numbers = [number for number in self.numbers if number <= self.around]
+        last = self.steps[numbers[-2]].design.peaks.get(self.history.scenario, 0) if len(numbers) > 1 else 0
+        since = {n: np.subtract(*self.levels.level(index)) for index, n in enumerate(numbers) if n >= last}
+        return max(since, key=since.__getitem__)
+
+    def hindsight(self) -> dict[int, Interval]:
+        """Return the scores of the other steps that were estimated together with `around`."""
+        return {n: self.level(n) for n in (self.margins.steps if self.margins else self.numbers) if n != self.around}
+
+    @cached_property
     def _measured(self) -> tuple[list[int], Levels]:
         if not (margins := self.margins):
             return self.history.from_scores(self.steps)
-        levels, scenario = margins.levels(), self.history.scenario
-        for index, step in enumerate(self.steps[number] for number in margins.steps):
-            if self.history.has_bank and not step.answers[scenario].is_targeted.any():
+        scenario = self.history.scenario
+        numbers = [number for number, step in self.steps.items() if scenario in step.alone]
+        levels = margins.levels().among(np.isin(numbers, margins.steps))
+        for index, number in enumerate(numbers):
+            step = self.steps[number]
+            if number not in margins.steps or (self.history.has_bank and not step.answers[scenario].is_targeted.any()):
                 found = step.alone[scenario]
                 levels = levels.or_better(index, found.score, (found.high - found.low) / (2 * NORMAL_HALF_WIDTH))
-        return margins.steps, levels
+        return numbers, levels
 
     def _has_fallen(self, earlier: int, later: int, alpha: float) -> bool:
         change, deviation = self.levels.change(self.numbers.index(earlier), self.numbers.index(later))
@@ -116,7 +134,10 @@ class Findings:
         """Whether the other steps predicted this one so poorly that random items would have done about as well."""
         index, scenario = self.numbers.index(self.around), self.history.scenario
         if self.margins:
-            return bool(self.margins.model.unexplained[index] > MOST_UNEXPLAINED["log_likelihoods"])
+            return bool(
+                self.margins.model.unexplained[self.margins.steps.index(self.around)]
+                > MOST_UNEXPLAINED["log_likelihoods"]
+            )
         own, other = (self.steps[self.numbers[n]].answers[scenario] for n in (index, index - 1 if index else 1))
         _, here, there = np.intersect1d(own.positions, other.positions, return_indices=True)
         if len(here) < FEWEST_SHARED:

@@ -1,7 +1,7 @@
 """A history measures each checkpoint of one run, from the answers of a few steps around it."""
 
 from bisect import bisect_left, insort
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from numbers import Integral
 
 import numpy as np
@@ -14,7 +14,7 @@ from tinyops.records import Ask
 from tinyops.results import Change, Result
 
 WINDOW = 16
-"""How many of the nearest steps a step is estimated from, besides the first and the baseline."""
+"""How many of the nearest steps a step is estimated from, besides the first and the landmarks."""
 
 
 class History:
@@ -37,12 +37,11 @@ class History:
     def __init__(self, bank: Bank, seed: int = 0, *, audit: int = 25, baseline_items: int = 2000) -> None:
         if not isinstance(bank, Bank):
             raise InputError("History takes a bank. Give one from `tinyops.load_bank` or `tinyops.new_bank`.")
-        if min(seed, audit, baseline_items) < 0:
-            raise InputError("seed, audit and baseline_items must be 0 or more.")
+        if not all(isinstance(one, Integral) and one >= 0 for one in (seed, audit, baseline_items)):
+            raise InputError("seed, audit and baseline_items must be whole numbers from 0.")
         self._seed, self._estimator = seed, RunEstimator(bank, seed, audit, baseline_items)
         self._steps: dict[int, Step] = {}
         self._order: list[int] = []
-        self._baselines: set[int] = set()
 
     def measure(self, ask: Ask, step: int) -> Result:
         """Ask the checkpoint at `step`, and estimate its scores. Steps may come in any order, and again.
@@ -57,14 +56,17 @@ class History:
         if not isinstance(step, Integral) or step < 0:
             raise InputError(f"The step is {step!r}. Give a whole number from 0.")
         step = int(step)
-        others = {number: self._steps[number] for number in nearby(self._order, step, self._baselines)}
+        others = nearby(self._order, step, self._load)
+        # The model that estimated the last step is still at hand, if the items are picked from the same steps.
+        known = others | self._load({*others[max(others)].design.steps} - {step}) if others else {}
         seed = int(np.random.SeedSequence([self._seed, step]).generate_state(1)[0])
-        measured = self._estimator.ask(ask, step, others, seed)
+        measured = self._estimator.ask(ask, step, known, seed)
         if step not in self._steps:
             insort(self._order, step)
         self._steps[step] = measured
-        self._baselines = self._baselines - {step} | ({step} if measured.design.extended else set())
-        return self._estimator.result(step, others | {step: measured}, len(self._order) - 1)
+        result = self._estimator.result(step, others | {step: measured}, len(self._order) - 1)
+        measured.design = result.design or measured.design
+        return result
 
     def change(self, earlier_step: int, later_step: int) -> Change:
         """Return the later step's mean score less the earlier one's, by all that is known now.
@@ -83,11 +85,18 @@ class History:
     def _around(self, *wanted: int) -> dict[int, Step]:
         if unknown := [step for step in wanted if step not in self._steps]:
             raise InputError(f"Step {unknown[0]} has not been measured. Call `measure` for it first.")
-        numbers = {*wanted, *(number for step in wanted for number in nearby(self._order, step, self._baselines))}
-        return {number: self._steps[number] for number in sorted(numbers)}
+        near = (nearby(self._order, step, self._load) for step in wanted)
+        return self._load(sorted(set(wanted).union(*near)))
+
+    def _load(self, numbers: Collection[int]) -> dict[int, Step]:
+        return {number: self._steps[number] for number in numbers}
 
 
-def nearby(steps: Sequence[int], step: int, baselines: Collection[int] = ()) -> list[int]:
-    """Return those of the sorted `steps`, other than `step`, that it is estimated from."""
+def nearby(steps: Sequence[int], step: int, load: Callable[[Collection[int]], dict[int, Step]]) -> dict[int, Step]:
+    """Load those of the sorted `steps`, other than `step`, that it is estimated from."""
     start = max(0, min(bisect_left(steps, step) - WINDOW // 2, len(steps) - WINDOW))
-    return sorted({*steps[:1], *steps[start : start + WINDOW], *baselines} - {step})
+    near = load({*steps[:1], *steps[start : start + WINDOW]} - {step})
+    wanted = {number for one in near.values() for number in one.design.baselines}
+    if earlier := [number for number in near if number < step]:
+        wanted |= near[max(earlier)].design.landmarks
+    return near | load({number for number in wanted - {step} if number in steps})

@@ -81,7 +81,9 @@ def _targeted(history: ScenarioHistory, margins: Margins, nearest: int, rng: np.
     """Pick the panel, a sample of the items that seem safely right, and those that are most in doubt."""
     anchors, panel, positions = history.bank.fits[history.scenario].anchors, panel_of(history), margins.positions
     chances, free = margins.model.forecast(margins.steps.index(nearest)), ~np.isin(positions, panel)
-    safe = np.flatnonzero(free & (chances > GUARDED_CHANCE))
+    # Items that a shock flipped stay in the draw. Otherwise, once their answers are old, the rest would seem typical.
+    safest = np.maximum(chances, loss.still) if (loss := margins.model.largest_loss) else chances
+    safe = np.flatnonzero(free & (safest > GUARDED_CHANCE))
     guard = _drawn(safe, margins.weights, chances, min(round(GUARD_SHARE * anchors), anchors - len(panel)), rng)
     free[guard] = False
     doubts = chances * (1 - chances) * margins.weights**2

@@ -6,6 +6,8 @@ step, and without one the run is a rotating panel.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import lru_cache
+from itertools import compress
 
 import numpy as np
 
@@ -13,6 +15,7 @@ from tinyops.bank.bank import Bank
 from tinyops.procedures.history.step import Step
 from tinyops.procedures.measure.scenario_answers import ScenarioAnswers
 from tinyops.stats.constants import NORMAL_HALF_WIDTH
+from tinyops.stats.history.detours import detours
 from tinyops.stats.history.levels import Levels
 from tinyops.stats.history.margins import FEWEST_IN_PANEL, MarginModel
 from tinyops.stats.history.rotation import overlap_correlations, survey_levels
@@ -28,10 +31,18 @@ class Margins:
     weights: np.ndarray
     left_out: float
     """The share of the scenario's items that the baseline was not asked."""
+    failed: float
+    """The share of those asked that it gave no answer to."""
 
     def levels(self) -> Levels:
         """Return the steps' scores."""
-        return self.model.levels(self.weights, self.left_out)
+        levels = self.model.levels(self.weights, self.left_out)
+        # The items that failed are never asked again, and could have any mean.
+        return replace(levels, covariance=levels.covariance + self.failed**2 / 12)
+
+    def around_loss(self) -> list[int]:
+        """Return the steps on either side of the shock that has lowered the last step's score most, if there is one."""
+        return [self.steps[link.before], self.steps[link.ahead[0]]] if (link := self.model.largest_loss) else []
 
 
 class ScenarioHistory:
@@ -42,6 +53,8 @@ class ScenarioHistory:
         self.weights, self.groups = bank.weights[bank.columns[scenario]], bank.subscenarios[scenario][1]
         self.has_bank = not bank.asks_random_items(scenario)
         """Whether reference models help to estimate a checkpoint alone."""
+        # The model that estimates one step is the one that picks the next step's items.
+        self._last_margins = lru_cache(maxsize=1)(lambda steps, around: self._margins(dict(steps), around))
 
     def baseline(self, steps: Mapping[int, Step]) -> int | None:
         """Return the step that was asked many more items of this scenario than the others, if there is one."""
@@ -49,6 +62,9 @@ class ScenarioHistory:
 
     def margins(self, steps: Mapping[int, Step], around: int) -> Margins | None:
         """Return the model of the log-likelihoods, if the steps have what it needs. `around` names the panel."""
+        return self._last_margins(tuple(steps.items()), around)
+
+    def _margins(self, steps: Mapping[int, Step], around: int) -> Margins | None:
         if (baseline := self.baseline(steps)) is None or not (choices := steps[baseline].choices(self.scenario)):
             return None
         positions, own = steps[baseline].answers[self.scenario].positions, steps[around].answers[self.scenario]
@@ -58,17 +74,18 @@ class ScenarioHistory:
         if baseline not in kept or around not in kept:
             return None
         scores, values = (np.stack([rows[number][part] for number in kept], axis=1) for part in (0, 1))
-        if np.isfinite(values[:, :, 0]).all(axis=1).sum() < FEWEST_IN_PANEL:
+        if (shared := np.isfinite(values[:, :, 0]).all(axis=1)).sum() < FEWEST_IN_PANEL:
             return None
+        stays = ~detours(values[shared] / choices.divisors[shared, None], choices.present[shared])
+        stays |= np.isin(kept, (baseline, around))
+        scores, values, kept = scores[:, stays], values[:, stays], list(compress(kept, stays))
         groups, left_out = self.groups[positions], 1 - len(positions) / len(self.weights)
         weights = np.bincount(self.groups, self.weights)[groups] / np.bincount(groups)[groups]
-        return Margins(
+        model, failed = (
             MarginModel(choices, values, scores, kept.index(baseline)),
-            positions,
-            kept,
-            weights / weights.sum(),
-            left_out,
+            steps[baseline].failed(self.scenario),
         )
+        return Margins(model, positions, kept, weights / weights.sum(), left_out, failed / (failed + len(positions)))
 
     def from_scores(self, steps: Mapping[int, Step]) -> tuple[list[int], Levels]:
         """Return the steps that have answers, and their scores as the answers' scores alone give them."""

@@ -38,7 +38,7 @@ class Answers:
         return scores, values
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Step:
     """One checkpoint's evidence, with the way in which its items were picked."""
 
@@ -65,6 +65,14 @@ class Step:
         """The answers in each scenario."""
         scored = [self.bank.column_of[item] for item in self.scores]
         return {name: self._answers(part, np.isin(part, scored)) for name, part in self.bank.columns.items()}
+
+    def failed(self, scenario: str) -> int:
+        """Return how many of a scenario's items were asked and got no score."""
+        return sum(self.bank.item(item).scenario == scenario for item in self._unscored)
+
+    @cached_property
+    def _unscored(self) -> set[str]:
+        return self.evidence.keys() - self.scores.keys()
 
     def choices(self, scenario: str) -> Choices | None:
         """Return the answered items' choices, if the scores follow from the log-likelihoods by the bank's protocol."""

@@ -42,6 +42,12 @@ class Levels:
         contrast[earlier] -= 1
         return float(contrast @ self.means), float(np.sqrt(max(contrast @ self.covariance @ contrast, 0)))
 
+    def among(self, known: np.ndarray) -> Levels:
+        """Return these levels as the `known` ones of more steps. Nothing is known of the others."""
+        means, covariance = np.zeros(len(known)), np.diag(np.where(known, 0, np.inf))
+        means[known], covariance[np.ix_(known, known)] = self.means, self.covariance
+        return Levels(means, covariance)
+
     def or_better(self, step: int, score: float, deviation: float) -> Levels:
         """Return these levels with one step's replaced by an independent estimate, if that is the more precise."""
         if deviation >= self.level(step)[1]:

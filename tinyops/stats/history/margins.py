@@ -35,8 +35,10 @@ MISFIT = 0.35
 """The error allowed for the model being wrong where nothing is known, relative to that of as many random items."""
 FIRST_MOVE = 0.02
 """Before any move is seen, its variance is taken to be this share of that between choices."""
+LIKELY = 0.7
+"""A shock that is likelier than this is remembered for the rest of the run."""
 _LEAST_VARIANCE = 1e-6
-_TINY = 1e-9
+_TINY, _FAR = 1e-9, 50
 
 
 class MarginModel:
@@ -62,7 +64,9 @@ class MarginModel:
         known = SCALE_PRIOR + self._free * (asked.sum(axis=1) - 1).clip(0)
         fit = krige(moved, asked, self._features, covariance, prior, lambda surprise: (SCALE_PRIOR + surprise) / known)
         self._covariance, self._fit = covariance, fit
-        self._errors = (covariance - np.tensordot(fit.gains, covariance, 1)) * fit.scales[:, :, None]
+        self._errors = np.tensordot(fit.gains, -covariance, 1)
+        self._errors += covariance  # in place, since arrays of this size take longer to allocate than to fill
+        self._errors *= fit.scales[:, :, None]
 
     def forecast(self, step: int) -> np.ndarray:
         """Return each item's chance at a new checkpoint, one step's training away from the step with this index."""
@@ -81,6 +85,12 @@ class MarginModel:
         scores = self._scores[:, step]
         return np.where(np.isnan(scores), self._outcomes[0][:, step].round(), scores)
 
+    @cached_property
+    def largest_loss(self) -> Link | None:
+        """The link whose shock has lowered the last step's chances most, of those that very likely had one."""
+        losses = [one for one in self._outcomes[1] if one.chance > LIKELY and one.effect[:, -1].sum() < 0 and one.link]
+        return min(losses, key=lambda shock: shock.effect[:, -1].sum()).link if losses else None
+
     def levels(self, weights: np.ndarray, left_out: float = 0) -> Levels:
         """Return each step's score, if these items are a random sample that leaves out this share of a scenario."""
         chances, shocks = self._outcomes
@@ -88,9 +98,13 @@ class MarginModel:
         unknown, means = weights[:, None] * np.isnan(self._scores), weights @ expected
         sizes = np.sqrt(self._variances, dtype=np.float32)
         # Two outcomes are less alike than the normal values whose signs they are.
-        likeness = np.arcsin(np.clip(self._errors.astype(np.float32) / sizes[:, None] / sizes[:, :, None], -1, 1))
-        most = np.minimum(chances[:, None], chances[:, :, None]) - chances[:, None] * chances[:, :, None]
-        covariance = np.einsum("is,ist,it->st", unknown, likeness * most, unknown) * 2 / np.pi
+        first, second = np.triu_indices(len(means))
+        likeness = self._errors[:, first, second].astype(np.float32) / (sizes[:, first] * sizes[:, second])
+        right, open_ = chances.astype(np.float32), unknown.astype(np.float32)
+        most = np.minimum(right[:, first], right[:, second]) - right[:, first] * right[:, second]
+        shared = np.arcsin(likeness.clip(-1, 1)) * most * open_[:, first] * open_[:, second]
+        covariance = np.empty((len(means), len(means)))
+        covariance[first, second] = covariance[second, first] = shared.sum(axis=0, dtype=float) * 2 / np.pi
         # All items share the error in how much the right choices have gained.
         slopes, every = unknown * chances * (1 - chances) / sizes, self._features.shape[2]
         reliance = np.diag(slopes.sum(axis=0)) - np.einsum("is,ist->st", slopes, self._fit.gains)
@@ -135,8 +149,8 @@ class MarginModel:
         return [Link(order[n], order[n + 1 :], still[:, n], smooth[:, n], calm[:, n]) for n in range(len(after))]
 
     def _centred(self, values: np.ndarray) -> np.ndarray:
-        present = self._choices.present[:, None]
-        return (values - np.sum(values * present, axis=2, keepdims=True) / present.sum(axis=2, keepdims=True)) * present
+        present = self._choices.present[:, None].astype(float)
+        return (values - values @ (present / present.sum(axis=2, keepdims=True)).mT) * present
 
     @cached_property
     def _features(self) -> np.ndarray:
@@ -153,9 +167,11 @@ class MarginModel:
         means = np.ascontiguousarray(np.moveaxis(self._start + means, 2, 0), np.float32)
         leads = means - means[right.argmax(axis=1), np.arange(len(right))]
         leads /= np.sqrt(variances + _TINY, dtype=np.float32)
+        np.clip(leads, -_FAR, _FAR, out=leads)
+        leads[~present.T] = -np.inf
         chances = np.zeros(variances.shape)
         for share, width in TAILS:
-            chances += share / np.sum(np.exp(np.clip(leads / width, -50, 50)) * present.T[:, :, None], axis=0)
+            chances += share / np.exp(leads / width).sum(axis=0)
         return chances.clip(0, 1)
 
 

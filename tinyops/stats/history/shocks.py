@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit, logit, softmax
+from scipy.special import expit, log_softmax, logit, softmax
 
 SHOCK_CHANCES = (0.08, 0.002)
 """The prior chance, at any one link, of a shock that makes answers wrong, and of one that makes them right."""
@@ -29,6 +29,7 @@ REFUTING_STEPS = 3
 MISFIT_CHANCE, MISFIT_SIZE = 0.001, 1.5
 """The prior chance that the smooth model's log-odds are all off at a step, and by about how much."""
 _SHIFTS = np.linspace(-4, 4, 41)
+_SHIFT_PRIOR = log_softmax(-((_SHIFTS / MISFIT_SIZE) ** 2) / 2)
 _RATES = np.linspace(0, 1, 26)
 
 
@@ -57,12 +58,34 @@ class Shock:
     room: np.ndarray  # (items, steps) what a rate of 1 would do
     bins: np.ndarray  # (items,)
     rate_covariance: np.ndarray  # (bins, bins)
+    link: Link | None = None
+    """Where it happened, if it lasts."""
 
     def covariance(self, unknown: np.ndarray) -> np.ndarray:
         """Return what it adds to the scores' covariance. `unknown` has the weights of the items not asked, by step."""
         room = np.eye(len(BIN_EDGES) + 1)[self.bins].T @ (unknown * self.room)
         shift = np.sum(unknown * self.effect, axis=0)
         return self.chance * (room.T @ self.rate_covariance @ room + (1 - self.chance) * np.outer(shift, shift))
+
+
+@dataclass(frozen=True)
+class _Flips:
+    """What one step's answers say of a shock that flips scores to `target`."""
+
+    chance: float
+    target: int
+    shared: float
+    """The chance that all groups flip at one rate."""
+    together: np.ndarray  # (rates,) the weight of each such rate
+    apart: np.ndarray  # (bins, rates) the same for each group alone
+
+    def rates(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the mean and covariance of the groups' rates."""
+        together, apart = self.together / self.together.sum(), self.apart / self.apart.sum(axis=1, keepdims=True)
+        own, share = apart @ _RATES, self.shared
+        means = share * together @ _RATES + (1 - share) * own
+        squares_apart = np.outer(own, own) + np.diag(apart @ _RATES**2 - own**2)
+        return means, share * together @ _RATES**2 + (1 - share) * squares_apart - np.outer(means, means)
 
 
 def with_shocks(chances: np.ndarray, scores: np.ndarray, links: Sequence[Link]) -> tuple[np.ndarray, list[Shock]]:
@@ -79,9 +102,9 @@ def with_shocks(chances: np.ndarray, scores: np.ndarray, links: Sequence[Link]) 
         # What an earlier shock did to an item is known only from this model, until the item is asked again.
         earlier = shocked[:, before].copy()
         still, calm = (each + earlier * (chances[:, before] - each) for each in (link.still, link.calm))
-        chance, rates, spread, target = _flips(calm[asked[:, now]], scores[asked[:, now], now])
-        if chance < NEGLIGIBLE:
-            if not earlier.any() and (misfit := _misfit(chances, scores[:, now], link)).chance >= NEGLIGIBLE:
+        flips = _flips(calm[asked[:, now]], scores[asked[:, now], now])
+        if (chance := flips.chance) < NEGLIGIBLE:
+            if not earlier.any() and (misfit := _misfit(chances, scores[:, now], link)):
                 shocks.append(misfit)
                 chances += misfit.chance * misfit.effect
             continue
@@ -91,28 +114,29 @@ def with_shocks(chances: np.ndarray, scores: np.ndarray, links: Sequence[Link]) 
         soon = link.ahead[:REFUTING_STEPS]
         first_asked = asked[:, soon] & np.column_stack([np.ones(len(asked), bool), stale[:, soon[:-1]]])
         if len(soon) > 1:
-            chance = min(chance, _flips(calm[first_asked.nonzero()[0]], scores[:, soon][first_asked])[0])
+            chance = min(chance, _flips(calm[first_asked.nonzero()[0]], scores[:, soon][first_asked]).chance)
         if chance < NEGLIGIBLE:
             continue
-        bins = np.digitize(calm, BIN_EDGES)
+        bins, (rates, spread), target = np.digitize(calm, BIN_EDGES), flips.rates(), flips.target
         changed[:, link.ahead] = (calm + rates[bins] * (target - calm))[:, None]
         shocked[stale] = np.maximum(shocked[stale], chance)
         room = stale * (target - calm)[:, None]
         # Kriging has let the answers after the shock speak for the step before it.
         stale[:, before], changed[:, before] = True, still
-        shocks.append(Shock(chance, stale * (changed - chances), room, bins, spread))
+        shocks.append(Shock(chance, stale * (changed - chances), room, bins, spread, link))
         chances += chance * shocks[-1].effect
     return chances, shocks
 
 
-def _misfit(chances: np.ndarray, scores: np.ndarray, link: Link) -> Shock:
-    """Return, as a shock, a shift of all log-odds that the step's answers call for because its moves are not normal."""
-    asked, now, room = ~np.isnan(scores), link.ahead[0], np.zeros(chances.shape)
+def _misfit(chances: np.ndarray, scores: np.ndarray, link: Link) -> Shock | None:
+    """Return, as a shock, any shift of all log-odds that the answers call for because the moves are not normal."""
+    asked, now = ~np.isnan(scores), link.ahead[0]
     odds = logit(link.smooth[asked].clip(1 - SUREST, SUREST))[:, None] + _SHIFTS
     fits = _log_chances(expit(odds), scores[asked, None]).sum(axis=0)
-    prior = softmax(-((_SHIFTS / MISFIT_SIZE) ** 2) / 2)
-    chance = expit(np.logaddexp.reduce(fits + np.log(prior)) - fits[len(_SHIFTS) // 2] + logit(MISFIT_CHANCE))
-    shares, effect = softmax(fits + np.log(prior)), np.zeros(chances.shape)
+    chance = expit(np.logaddexp.reduce(fits + _SHIFT_PRIOR) - fits[len(_SHIFTS) // 2] + logit(MISFIT_CHANCE))
+    if chance < NEGLIGIBLE:
+        return None
+    shares, (effect, room) = softmax(fits + _SHIFT_PRIOR), np.zeros((2, *chances.shape))
     shift, bins = shares @ _SHIFTS, np.zeros(len(chances), int)
     shifted = expit(logit(chances[:, now].clip(1 - SUREST, SUREST)) + shift)
     effect[:, now], room[:, now] = shifted - chances[:, now], shifted * (1 - shifted)
@@ -120,29 +144,21 @@ def _misfit(chances: np.ndarray, scores: np.ndarray, link: Link) -> Shock:
     return Shock(float(chance), effect, room, bins, np.diag([variance, *[0] * len(BIN_EDGES)]))
 
 
-def _flips(calm: np.ndarray, given: np.ndarray) -> tuple[float, np.ndarray, np.ndarray, int]:
-    """Return the likelier of a shock toward wrong answers and one toward right ones, as `_flips_to` describes it."""
-    return max((_flips_to(target, calm, given) for target in (0, 1)), key=lambda shock: shock[0])
-
-
-def _flips_to(target: int, calm: np.ndarray, given: np.ndarray) -> tuple[float, np.ndarray, np.ndarray, int]:
-    """Return a shock's chance, the mean and covariance of the groups' rates, and the score that they flip to."""
-    members = np.eye(len(BIN_EDGES) + 1)[np.digitize(calm, BIN_EDGES)].T
-    fits = members @ _log_chances(calm[:, None] + _RATES * (target - calm[:, None]), given[:, None])
-    peak = fits.max(axis=1, keepdims=True)
-    likelihoods, slab = np.exp(fits - peak), np.full(len(_RATES), 1 / len(_RATES))
-    apart = likelihoods * ((1 - SPARED) * slab + SPARED * (_RATES == 0))
-    together = likelihoods.prod(axis=0) * slab + 1e-300
-    totals = np.array([SHARED * together.sum(), (1 - SHARED) * apart.sum(axis=1).prod()])
-    share, together = totals[0] / totals.sum(), together / together.sum()
-    apart /= apart.sum(axis=1, keepdims=True)
-    own = apart @ _RATES
-    means = share * together @ _RATES + (1 - share) * own
-    squares = share * together @ _RATES**2 + (1 - share) * (np.outer(own, own) + np.diag(apart @ _RATES**2 - own**2))
+def _flips(calm: np.ndarray, given: np.ndarray) -> _Flips:
+    """Return the likelier of a shock toward wrong answers and one toward right ones."""
+    members, targets = np.eye(len(BIN_EDGES) + 1)[np.digitize(calm, BIN_EDGES)].T, np.arange(2)[:, None, None]
+    fits = members @ _log_chances(calm[:, None] + _RATES * (targets - calm[:, None]), given[:, None])
+    peak = fits.max(axis=2, keepdims=True)
+    likelihoods = np.exp(fits - peak)  # (targets, bins, rates)
+    apart = likelihoods * ((1 - SPARED) / len(_RATES) + SPARED * (_RATES == 0))
+    together = likelihoods.prod(axis=1) / len(_RATES) + 1e-300
+    shared = SHARED * together.sum(axis=1)
+    totals = shared + (1 - SHARED) * apart.sum(axis=2).prod(axis=1)
     blurred = expit(logit(calm.clip(1 - SUREST, SUREST))[:, None] / list(BLURS))
     smooth = np.logaddexp.reduce(_log_chances(blurred, given[:, None]).sum(axis=0) + np.log(list(BLURS.values())))
-    evidence = np.log(totals.sum()) + peak.sum() - smooth
-    return float(expit(evidence + logit(SHOCK_CHANCES[target]))), means, squares - np.outer(means, means), target
+    odds = np.log(totals) + peak.sum(axis=(1, 2)) - smooth + logit(SHOCK_CHANCES)
+    target = int(odds.argmax())
+    return _Flips(float(expit(odds[target])), target, shared[target] / totals[target], together[target], apart[target])
 
 
 def _log_chances(chances: np.ndarray, given: np.ndarray) -> np.ndarray:

@@ -29,8 +29,7 @@ class RunHistory:
             with suppress(*PASSING_FAULTS):  # in an outage, what is known here must do
                 self._claims = self._log.current_claims()
             numbers = sorted({*self._claims, *self._kept} - _abandoned(self._claims, step, fingerprint) - {step})
-            near = self._loaded(nearby(numbers, step))
-            near |= self._loaded({number for one in near.values() for number in one.design.baselines} - {step})
+            near = nearby(numbers, step, self._loaded)
             self._kept = {n: one for n, one in self._kept.items() if n in near or n not in self._claims}
             return near, len(numbers)
 

@@ -104,10 +104,9 @@ class Scoring:
             self._history(evaluation.run_id).add(evaluation.step, evaluation.origin.fingerprint, measured)
         for fall in evaluation.falls:
             log.warning("At step %d, %s.", fall.step, fall)
+            self._announce(evaluation.run_id, fall)
         try:
             self.services.outbox.send(evaluation.run_id)
-            for fall in evaluation.falls:
-                self._announce(evaluation.run_id, fall)
         except PASSING_FAULTS as error:
             if isinstance(error, LoginError):
                 raise
