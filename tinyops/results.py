@@ -12,7 +12,7 @@ FLAGS = {
     "below_range": "The model is as weak as the weakest reference models, or weaker. It may be guessing.",
     "misfit": "The model answers unlike the reference models, so the estimate leans less on the bank.",
     "misaligned": "The answers bear no relation to the items' difficulties. If they are from a file, check its ids.",
-    "other_protocol": "The protocol is not the bank's, so the estimate leans little or not at all on the bank.",
+    "other_protocol": "The protocol is not the bank's, so the estimate leans less on the bank.",
     "not_anchors": "The answers are not to the bank's anchors. The interval holds unless they were picked by result.",
     "fast_moving": "The run moved so far since its other checkpoints that they hardly help. Score it more often.",
     "cut_off": "Over 5% of the outputs hit the token limit, so the score may be too low. Raise max_tokens.",

@@ -18,6 +18,7 @@ from tinyops.errors import BankError
 from tinyops.protocols.protocol import Protocol
 from tinyops.records import Item, Weighting
 from tinyops.stats.anchors import AnchorSet
+from tinyops.stats.constants import CAUTION_OFF_ANCHORS
 from tinyops.stats.gp_irt import Irt
 from tinyops.stats.picking import one_round_items, opening_items
 from tinyops.stats.population import Population
@@ -139,7 +140,7 @@ class Bank:
                 self._population(scenario),
                 self.weights[part],
                 self.subscenarios[scenario][1],
-                self.fits[scenario].caution,
+                max(self.fits[scenario].caution, CAUTION_OFF_ANCHORS * (scenario in self.other_protocol)),
                 self.seeds.get(scenario, self.seed),
                 self.retired[part],
                 self.fits[scenario].anchors,
@@ -174,17 +175,13 @@ class Bank:
         return scenario in self.staged and scenario not in self.other_protocol
 
     def picks_items(self, scenario: str) -> bool:
-        """Return whether reference models help to choose the scenario's items, under its own protocol."""
+        """Return whether reference models help to choose the scenario's items. If not, random ones are asked."""
         fit = self.fits[scenario]
         return scenario in self.staged and (fit.beats_random or not fit.picks_by_answers)
 
-    def asks_random_items(self, scenario: str) -> bool:
-        """Return whether the scenario is measured without relying on reference models."""
-        return scenario in self.other_protocol or not self.picks_items(scenario)
-
     def anchor_set(self, scenario: str) -> AnchorSet:
         """Return the scenario's items for asking in one round."""
-        if self.asks_random_items(scenario):
+        if not self.picks_items(scenario):
             return self.stored_anchors(scenario, "random")
         if not self.has_earlier_anchors(scenario):
             return self.stored_anchors(scenario, "fixed")
@@ -196,7 +193,7 @@ class Bank:
         return AnchorSet(*(self.anchor_sets[f"{scenario}/{name}/{array}"] for array in ("positions", "weights")))
 
     def opening(self, scenario: str) -> np.ndarray:
-        """Return the positions that every model is asked first, under the bank's own protocol."""
+        """Return the positions that every model is asked first."""
         fit = self.fits[scenario]
         if self.picks_items(scenario) and fit.picks_by_answers:
             return opening_items(self.staged[scenario])

@@ -13,6 +13,8 @@ from tinyops.stats.posterior import ScorePosterior
 
 EARLIER_CHECKS = "The cross-validated errors are those of release 0.1's estimator, which were lower but hid changes."
 
+HeldOut = Literal["families", "sources", "strongest"]
+
 
 class ReferenceModel(Frozen):
     """One of the models whose answers a bank was fitted to."""
@@ -23,12 +25,16 @@ class ReferenceModel(Frozen):
     date: str | None = None
     run: str | None = None
     step: int | None = None
+    source: str | None = None
+    """Who evaluated it. Models of one source share the errors of its prompts and graders."""
+    protocol: str | None = None
+    """How it was asked, in the source's own words."""
 
 
 class ValidationResult(Frozen):
     """How estimates fared on reference models that were held out of the fit. Errors are mean absolute, in [0, 1]."""
 
-    held_out: Literal["families", "strongest"]
+    held_out: HeldOut
     anchors: int
     models: int
     error: float
@@ -54,6 +60,10 @@ class Fit(Frozen):
     """The score of guessing."""
     anchor_share: float = 1.0
     """gp-IRT's λ, for the one-round methods."""
+
+    def check(self, held_out: HeldOut = "families") -> ValidationResult | None:
+        """Return what cross-validation found at the fit's own number of anchors, if it looked."""
+        return next((one for one in self.checks if (one.held_out, one.anchors) == (held_out, self.anchors)), None)
 
     def interval(self, posterior: ScorePosterior, caution: float, sampling: float = 0.0) -> tuple[float, float]:
         """Return the 95% interval of a staged estimate, to which sampled outputs add the deviation `sampling`."""

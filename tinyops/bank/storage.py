@@ -23,7 +23,7 @@ from tinyops.errors import BankError, first_line
 from tinyops.protocols.protocol import Protocol
 from tinyops.records import Item
 
-FORMAT = 1
+FORMAT = 2
 ITEMS = "items.parquet"
 PARAMETERS = "item_bank.safetensors"
 ANCHOR_SETS = "anchor_sets.safetensors"

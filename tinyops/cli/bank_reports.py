@@ -30,17 +30,17 @@ def _verdict(bank: Bank, scenario: str) -> str:
     fit, size = bank.fits[scenario], len(bank.columns[scenario])
     if fit.anchors >= size:
         return f"all {size} items are asked, so the score is exact."
-    own = [check for check in fit.checks if (check.held_out, check.anchors) == ("families", fit.anchors)]
     errors = "".join(
-        f"{points(check.error)} points of error on {check.models} held-out models, "
+        f"{points(check.error)} points of error on {check.models} {which}, "
         f"against {points(check.random_error)} with {fit.anchors} random items. "
-        for check in own
+        for check, which in ((fit.check(), "held-out models"), (fit.check("sources"), "models of held-out sources"))
+        if check
     )
     if bank.has_earlier_anchors(scenario):
         errors += EARLIER_CHECKS
     if fit.beats_random:
         return errors.strip()
-    remedy = "It asks stratified random items instead." if bank.asks_random_items(scenario) else "Try --method staged."
+    remedy = "Try --method staged." if bank.picks_items(scenario) else "It asks stratified random items instead."
     return f"{errors}With {len(bank.reference_scores(scenario))} models, it is not shown to beat random items. {remedy}"
 
 

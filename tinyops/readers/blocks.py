@@ -10,8 +10,9 @@ from tinyops.errors import InputError
 from tinyops.readers.cells import canonical_name, differ
 from tinyops.readers.limits import check_matrix
 
-LABELS = ("model", "date", "run", "step")
-"""These columns describe a model. `run` and `step` mark the checkpoints of one training run."""
+LABELS = ("model", "date", "run", "step", "source", "protocol")
+"""These columns describe a model. `run` and `step` mark the checkpoints of one training run, and `source` and
+`protocol` say who evaluated it and how."""
 ONLY_TRIAL = "1"
 
 _REMEDY = "Remove one, or tell them apart by the model's name or a `trial` column."

@@ -22,6 +22,8 @@ _LABELS = {
     "date": ("date",),
     "run": ("run",),
     "step": ("step",),
+    "source": ("source",),
+    "protocol": ("protocol",),
 }
 _ITEM = ("item_id", "item", "question_id")
 _SCORE = ("score", "correct", "is_correct")
@@ -169,6 +171,8 @@ def _rows(table: Table, labels: dict[str, pd.Series], kept: np.ndarray, merge: b
     places = [table.place(row) for row in kept[first]]
     rows: dict[str, object] = {"model": Path(table.name).stem, "trial": ONLY_TRIAL, "place": places}
     for label, (label_codes, names) in coded.items():
+        if label in ("source", "protocol") and (label_codes != label_codes[first][codes]).any():
+            continue  # it varies within a model, so it is about the items
         texts = [names[code] for code in label_codes[first]]
         if label in ("model", "trial") and "" in texts:
             raise InputError(f"{places[texts.index('')]} has a score but no {label}. Fill it in, or remove the row.")

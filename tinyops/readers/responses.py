@@ -30,7 +30,8 @@ def read_responses(*sources: Source, items: Items = None, metric: Metrics = None
         metric: The metric to read where a source has several. Of a list, the first that it has is used.
 
     Returns:
-        A row per model: `model`, any of `date`, `run` and `step`, then a score in [0, 1] or NaN per item.
+        A row per model: `model`, any of `date`, `run`, `step`, `source` and `protocol`, then a score in [0, 1] or
+        NaN per item.
 
     Example:
         >>> from pathlib import Path

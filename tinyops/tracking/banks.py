@@ -146,12 +146,7 @@ class BankRegistry:
 
 def errors_in_points(bank: Bank) -> dict[str, float]:
     """Return each scenario's error on held-out families of models, at the bank's own number of anchors."""
-    return {
-        scenario: round(100 * check.error, 2)
-        for scenario, fit in bank.fits.items()
-        for check in fit.checks
-        if check.held_out == "families" and check.anchors == min(fit.anchors, len(bank.columns[scenario]))
-    }
+    return {scenario: round(100 * check.error, 2) for scenario, fit in bank.fits.items() if (check := fit.check())}
 
 
 def _described(bank: RegisteredModel, version: ModelVersion) -> dict[str, Any]:

@@ -83,7 +83,7 @@ def _signals(
     if not model:
         return Signals(half_width, error)
     # Above the range the interval widens because the bank is losing its grip, which excuses no error.
-    if "above_range" in found.flags and not bank.asks_random_items(scenario):
+    if "above_range" in found.flags and bank.picks_items(scenario):
         half_width = min(half_width, LEAST_TOLERANCE)
     # A model that guesses follows no pattern, and every run begins so.
     guessing = "below_range" in found.flags and scores[answered].mean() < bank.fits[scenario].chance + GUESSING_MARGIN

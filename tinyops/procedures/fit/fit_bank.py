@@ -73,7 +73,7 @@ def fit_reference(bank: Bank, reference: Reference) -> Bank:
     fits = {scenario: Fit(**fit.model_dump(include=kept)) for scenario, fit in bank.fits.items()}
     bank = replace(bank, fits=fits, references=reference.models, other_protocol=())
     scores, seed, anchors = reference.scores, bank.seed, bank.anchors
-    folds = make_folds(reference.families, scores, np.random.default_rng(seed))
+    folds = make_folds(reference.families, reference.sources, scores, np.random.default_rng(seed))
     if all(fit.picks_by_answers for fit in fits.values()):
         # Their estimates do not rest on this IRT model, which gives the p-IRT that is reported beside them.
         in_fold, calibration = None, Calibration(_calibrate(bank, scores, DIMENSIONS[len(scores) >= 40]), {})

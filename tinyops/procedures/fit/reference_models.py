@@ -28,7 +28,7 @@ class Reference:
 
     items: tuple[Item, ...]
     labels: pd.DataFrame
-    """A row per model: `model`, and whichever of `date`, `run` and `step` are known."""
+    """A row per model: `model`, and whichever other `LABELS` are known."""
     scores: np.ndarray  # (models, items), NaN where there is no answer
 
     @property
@@ -50,6 +50,11 @@ class Reference:
     @property
     def families(self) -> np.ndarray:
         return pd.factorize(self.family_names)[0]
+
+    @property
+    def sources(self) -> np.ndarray:
+        """Each model's source, numbered from 0. Those that name none count as one."""
+        return pd.factorize(self.labels.reindex(columns=["source"]).source, use_na_sentinel=False)[0]
 
     @property
     def models(self) -> tuple[ReferenceModel, ...]:

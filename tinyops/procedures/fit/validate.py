@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
 
 import numpy as np
 
 from tinyops.bank.bank import Bank
-from tinyops.bank.fits import Fit, ValidationResult
+from tinyops.bank.fits import Fit, HeldOut, ValidationResult
 from tinyops.procedures.fit.assemble import Calibration, with_anchors, with_parameters
 from tinyops.procedures.measure.estimate import estimate_scenarios
 from tinyops.procedures.measure.rounds import rounds
@@ -25,7 +24,7 @@ from tinyops.stats.survey import random_error
 FOLDS = 4
 BUDGETS = (0.25, 0.5, 2)
 """The other numbers of anchors that are checked, as multiples of the bank's."""
-MOST_TESTED = {"families": 24, "strongest": 20, "other budgets": 10}
+MOST_TESTED = {"families": 24, "sources": 40, "strongest": 20, "other budgets": 10}
 """The most held-out models that are measured in each fold."""
 FEWEST_TRUSTED = 15
 """Fewer reference models than this cannot show that a bank beats random items."""
@@ -35,7 +34,7 @@ FEWEST_TRUSTED = 15
 class Fold:
     """The reference models that one fit is made without."""
 
-    held_out: Literal["families", "strongest"]
+    held_out: HeldOut
     held: np.ndarray  # (models,) mask
 
 
@@ -43,7 +42,7 @@ class Fold:
 class _Trial:
     """One held-out model, measured by a bank that was fitted without it."""
 
-    held_out: Literal["families", "strongest"]
+    held_out: HeldOut
     bank: Bank
     row: np.ndarray  # (items,) all of the model's scores
     given: np.ndarray  # (items,) those that it was asked for
@@ -57,17 +56,23 @@ class _Trial:
         return float(np.average(self.row[seen], weights=self.bank.weights[seen]))
 
 
-def make_folds(families: np.ndarray, scores: np.ndarray, rng: np.random.Generator) -> list[Fold]:
-    """Deal whole families into folds of about one size, and add a fold of the strongest fifth of the models."""
-    sizes, fold_of = np.bincount(families), np.zeros(families.max() + 1, int)
-    loads = np.zeros(FOLDS)
-    for family in sorted(rng.permutation(len(sizes)), key=lambda family: -sizes[family]):
-        fold_of[family] = loads.argmin()
-        loads[loads.argmin()] += sizes[family]
-    folds = [Fold("families", fold_of[families] == number) for number in range(FOLDS)]
+def make_folds(families: np.ndarray, sources: np.ndarray, scores: np.ndarray, rng: np.random.Generator) -> list[Fold]:
+    """Return folds of whole families, of whole sources if there are several, and of the strongest fifth."""
+    folds = [Fold("families", held) for held in _dealt(families, rng)]
+    folds += [Fold("sources", held) for held in _dealt(sources, rng) if np.sum(~held) >= FEWEST_TRUSTED]
     strength = np.nanmean(scores - np.nanmean(scores, axis=0), axis=1)
     folds.append(Fold("strongest", strength.argsort(kind="stable").argsort() >= 0.8 * len(scores)))
     return [fold for fold in folds if fold.held.any() and np.sum(~fold.held) > 1]
+
+
+def _dealt(groups: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
+    """Deal whole groups of models into folds of about one size, and return their masks."""
+    sizes, fold_of = np.bincount(groups), np.zeros(groups.max() + 1, int)
+    loads = np.zeros(FOLDS)
+    for group in sorted(rng.permutation(len(sizes)), key=lambda group: -sizes[group]):
+        fold_of[group] = loads.argmin()
+        loads[loads.argmin()] += sizes[group]
+    return [fold_of[groups] == number for number in range(FOLDS)]
 
 
 def validated(bank: Bank, scores: np.ndarray, folds: Sequence[Fold], calibration: Calibration | None) -> dict[str, Fit]:
@@ -79,7 +84,7 @@ def validated(bank: Bank, scores: np.ndarray, folds: Sequence[Fold], calibration
         one: replace(one, fits={name: fit.model_copy(update=tuning[name]) for name, fit in one.fits.items()})
         for one in {trial.bank for trial in trials}
     }
-    outcomes: dict[str, dict[tuple[Any, int], list[tuple[float, float, bool]]]] = {name: {} for name in bank.columns}
+    outcomes: dict[str, dict[tuple[HeldOut, int], list[tuple[float, float, bool]]]] = {name: {} for name in bank.columns}
     for trial in trials:
         for scenario, found in estimate_scenarios(tuned[trial.bank], trial.given).items():
             if (truth := trial.truth(scenario)) is not None:
@@ -146,7 +151,7 @@ def _upper_bound(values: np.ndarray) -> float:
     return float(values.mean() + SIGNIFICANT_ERRORS * values.std(ddof=1) / np.sqrt(len(values)))
 
 
-def _check(held_out: Any, anchors: int, outcomes: Sequence[tuple[float, float, bool]]) -> ValidationResult:
+def _check(held_out: HeldOut, anchors: int, outcomes: Sequence[tuple[float, float, bool]]) -> ValidationResult:
     error, baseline, covered = np.mean(outcomes, axis=0).round(5).tolist()
     return ValidationResult(
         held_out=held_out, anchors=anchors, models=len(outcomes), error=error, random_error=baseline, covered=covered

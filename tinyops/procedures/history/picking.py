@@ -71,10 +71,9 @@ def baseline_items(history: ScenarioHistory, step: Step, most: int, seed: int) -
 def _bank_is_better(history: ScenarioHistory, margins: Margins, nearest: int) -> bool:
     """Return whether the run moves so fast that the bank's own picks would do better, by its cross-validated error."""
     fit = history.bank.fits[history.scenario]
-    errors = [one.error for one in fit.checks if (one.held_out, one.anchors) == ("families", fit.anchors)]
-    if not (history.has_bank and errors):
+    if not (history.has_bank and (check := fit.check("sources") or fit.check())):
         return False
-    return margins.levels().level(margins.steps.index(nearest))[1] > DEVIATION_PER_ERROR * errors[0]
+    return margins.levels().level(margins.steps.index(nearest))[1] > DEVIATION_PER_ERROR * check.error
 
 
 def _targeted(history: ScenarioHistory, margins: Margins, nearest: int, rng: np.random.Generator) -> Plan:

@@ -51,7 +51,7 @@ class ScenarioHistory:
     def __init__(self, bank: Bank, scenario: str) -> None:
         self.bank, self.scenario = bank, scenario
         self.weights, self.groups = bank.weights[bank.columns[scenario]], bank.subscenarios[scenario][1]
-        self.has_bank = not bank.asks_random_items(scenario)
+        self.has_bank = bank.picks_items(scenario)
         """Whether reference models help to estimate a checkpoint alone."""
         # The model that estimates one step is the one that picks the next step's items.
         self._last_margins = lru_cache(maxsize=1)(lambda steps, around: self._margins(dict(steps), around))

@@ -76,7 +76,7 @@ def random_columns(bank: Bank, free: np.ndarray, count: int, rng: np.random.Gene
 
 def _in_one_round(bank: Bank, scenario: str) -> bool:
     fit = bank.fits[scenario]
-    return not fit.picks_by_answers or bank.asks_random_items(scenario) or fit.anchors >= len(bank.columns[scenario])
+    return not fit.picks_by_answers or not bank.picks_items(scenario) or fit.anchors >= len(bank.columns[scenario])
 
 
 def _first_round(bank: Bank, scenario: str) -> np.ndarray:
@@ -85,7 +85,7 @@ def _first_round(bank: Bank, scenario: str) -> np.ndarray:
 
 def _counts(bank: Bank, scenario: str, width: float | None) -> list[int]:
     fit = bank.fits[scenario]
-    if width is not None and fit.method in ("paper", "correctness") and not bank.asks_random_items(scenario):
+    if width is not None and fit.method in ("paper", "correctness") and bank.picks_items(scenario):
         raise InputError(
             f"A {fit.method!r} bank asks its items in one round, so it cannot stop at a width. "
             "Leave the width out, or use a staged or adaptive bank."

@@ -69,7 +69,7 @@ class ScenarioAnswers:
         bank, scenario = self.bank, self.scenario
         if len(self.answered) == len(self.scores) or not bank.picks_items(scenario):
             return True
-        # Items that were picked under the bank's own protocol, and then graded another way, are no random sample.
+        # Under another protocol, items that the bank did not pick are taken at face value.
         is_drawn = self._covers(bank.stored_anchors(scenario, "random").positions)
         return scenario in bank.other_protocol and (is_drawn or not self._covers_opening)
 
