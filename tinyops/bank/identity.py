@@ -3,6 +3,8 @@
 import hashlib
 from typing import Any
 
+from pydantic import model_validator
+
 from tinyops.bank.ref import BankRef
 from tinyops.config import Frozen
 from tinyops.records import Weighting
@@ -19,6 +21,15 @@ class BankIdentity(Frozen):
     """The one that the user asked for, if any."""
     extractors: int = 1
     """The version of the answer extractors. It is stored only for banks that use them, and release 0.1 stored none."""
+    anchors: int | None = None
+    """The number that the user asked for in place of a bank's own, if any."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_first_edition(cls, given: Any) -> Any:
+        if isinstance(given, dict) and "weighting" not in given and isinstance(given.get("ref"), str):
+            return given | {"ref": BankRef.parse(given["ref"]).in_first_release}
+        return given
 
     @property
     def uses_extractors(self) -> bool:

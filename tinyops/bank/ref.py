@@ -14,6 +14,8 @@ MANIFEST = "bank.json"
 BUILT_IN = {
     path.parent.name: path.parent for path in sorted(Path(__file__).parents[1].glob(f"builtin_banks/*/{MANIFEST}"))
 }
+FIRST_EDITION = "-0.1"
+"""This ends the name under which a built-in bank of release 0.1 is kept, once it has been replaced."""
 _REGISTERED = re.compile(r"(\w[\w.-]*)(?:@([\w-]+)|/([1-9]\d*))?")
 _ITEMS_IN_FILE, _ITEMS_IN_PYTHON, _BANK_IN_PYTHON = "items in ", "items given in Python", "a bank given in Python"
 LONGEST_STORED = 2000
@@ -74,11 +76,19 @@ class BankRef(Frozen):
         return f"+{self}+" in f"+{text}+"
 
     def pinned_to(self, pinned: BankRef) -> BankRef:
-        """Return this reference with each alias replaced by the version that `pinned` has of that bank."""
+        """Return this reference with each alias or built-in name replaced by the version that `pinned` has of it."""
         if self.parts:
             return BankRef(kind="combined", parts=tuple(part.pinned_to(pinned) for part in self.parts))
         same = (one for one in pinned.banks if one.version and not self.version and one.name == self.name)
-        return next(same, self)
+        return first if (first := self.in_first_release) in pinned.banks else next(same, self)
+
+    @property
+    def in_first_release(self) -> BankRef:
+        """The bank that this reference meant in release 0.1."""
+        if self.parts:
+            return BankRef(kind="combined", parts=tuple(part.in_first_release for part in self.parts))
+        is_replaced = self.kind == "built-in" and self.name + FIRST_EDITION in BUILT_IN
+        return BankRef(kind="built-in", name=self.name + FIRST_EDITION) if is_replaced else self
 
     def __str__(self) -> str:
         suffix = f"@{self.alias}" if self.alias else "" if self.version is None else f"/{self.version}"
