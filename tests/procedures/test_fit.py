@@ -3,13 +3,16 @@ import pytest
 
 from tests.populations import ANCHORS, DIFFICULTY, ITEMS, SLOPES, WRONG_KEYS, answers, fitted, responses, true_scores
 from tests.replay import Row
+from tinyops.bank.bank import read_bank
 from tinyops.errors import InputError
 from tinyops.procedures.fit.fit_bank import fit_bank
 from tinyops.procedures.fit.item_report import item_report
 from tinyops.procedures.fit.reference_models import read_reference
+from tinyops.procedures.fit.resize import resized
 from tinyops.procedures.fit.validate import make_folds
 from tinyops.procedures.measure.measure import measure
 from tinyops.procedures.simulate import simulate, simulate_references
+from tinyops.readers.responses import read_responses
 from tinyops.stats.gp_irt import threshold
 from tinyops.stats.item_analysis import analyse_items
 
@@ -25,7 +28,44 @@ def test_the_same_seed_gives_the_same_bank_in_any_order_of_rows():
     first, again, other = (fit_bank(rows, PROSE, 10, seed=n) for rows, n in ((table, 1), (table[::-1], 1), (table, 2)))
     assert first.digest == again.digest
     assert first.fixed_anchors() != other.fixed_anchors()
-    assert first.asks_random_items("prose")
+    assert not first.picks_items("prose")
+
+
+def test_whole_sources_are_held_out_and_one_that_is_unlike_the_others_shows(tmp_path):
+    table = prose(48).assign(source=["ours", "theirs"] * 24, protocol="chat")
+    theirs = table.source == "theirs"
+    table.loc[theirs, PROSE.item_id] = table.loc[theirs, PROSE.item_id].to_numpy()[:, ::-1]
+    fit_bank(table, PROSE, 40).save(tmp_path)
+    bank = read_bank(tmp_path)
+    assert {(one.source, one.protocol) for one in bank.references} == {("ours", "chat"), ("theirs", "chat")}
+    known, unknown = bank.fits["prose"].check(), bank.fits["prose"].check("sources")
+    assert unknown.models == 48
+    assert unknown.error > known.error
+    assert unknown.covered > 0.85
+
+
+def test_a_bank_of_one_named_source_is_more_cautious():
+    own, named = (fit_bank(prose(20).assign(**labels), PROSE, 40).fits["prose"] for labels in ({}, {"source": "a"}))
+    assert own.caution < named.caution
+    assert named.check("sources") is None
+
+
+def test_a_long_tables_source_is_a_models_only_if_it_is_the_same_for_all_its_items():
+    table = prose(4).melt("model", var_name="item_id", value_name="score")
+    assert list(read_responses(table.assign(source=table.model)).source) == list(prose(4).model)
+    assert "source" not in read_responses(table.assign(source=table.item_id))
+
+
+@pytest.mark.parametrize("method", ["staged", "paper"])
+def test_any_bank_can_ask_another_number_of_items(method):
+    assert resized(fitted(method), ANCHORS) is fitted(method)
+    errors = {}
+    for count in (20, 120):
+        bank, rows = resized(fitted(method), count), answers(np.linspace(-1, 1, 12), 5)
+        found = [measure(bank, Row(bank, row))["prose"] for row in rows]
+        assert {one.asked for one in found} == {count}
+        errors[count] = np.abs([one.score for one in found] - rows[:, 400:].mean(axis=1)).mean()
+    assert errors[120] < errors[20] / 2
 
 
 def test_checks_show_the_error_falling_with_the_budget():
@@ -61,7 +101,7 @@ def test_reference_models_that_all_fail_still_give_a_sound_bank():
 def test_a_run_stays_in_one_fold():
     table = prose(24).assign(run=np.arange(24) // 4, step=np.arange(24) % 4)
     reference = read_reference(table, PROSE)
-    folds = make_folds(reference.families, reference.scores, np.random.default_rng(0))[:4]
+    folds = make_folds(reference.families, reference.sources, reference.scores, np.random.default_rng(0))[:4]
     fold_of = np.argmax([fold.held for fold in folds], axis=0)
     assert len(set(zip(reference.labels.run, fold_of, strict=True))) == 6
     assert set(fold_of) == {0, 1, 2, 3}

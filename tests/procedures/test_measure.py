@@ -19,6 +19,7 @@ from tinyops.procedures.measure.measure import measure
 from tinyops.procedures.measure.predict import expected_scores
 from tinyops.protocols.catalog import load_protocol
 from tinyops.results import Result
+from tinyops.stats.survey import random_error
 
 MODEL = answers([0.3], 5)[0]
 
@@ -135,7 +136,16 @@ def test_a_gain_in_one_scenario_shows_in_it_alone():
     assert after["maths"].low <= true_scores(specialist)["maths"] <= after["maths"].high
 
 
-def test_another_protocol_asks_random_items_and_says_so():
+def test_under_another_protocol_the_bank_still_helps_with_more_caution():
+    bank, rows = fitted().under({"prose": load_protocol("arc_challenge")}), answers(np.linspace(-1, 1, 30), 4)
+    own, other = ([measure(one, Row(one, row))["prose"] for row in rows] for one in (fitted(), bank))
+    error = np.abs([one.score for one in other] - rows[:, 400:].mean(axis=1)).mean()
+    assert error < np.mean([random_error(row[400:], np.full(200, 1 / 200), ANCHORS) for row in rows])
+    assert sum(one.high - one.low for one in other) > sum(one.high - one.low for one in own)
+    assert {one.estimator for one in other} == {own[0].estimator}
+
+
+def test_another_protocol_is_flagged_and_its_intervals_hold_even_for_opposite_answers():
     bank = fitted().under({"prose": load_protocol("arc_challenge")})
     backwards = [1 - row for row in answers(np.linspace(-1, 1, 30), 4)]
     results = [measure(bank, Row(bank, row)) for row in backwards]

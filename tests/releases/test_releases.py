@@ -12,7 +12,9 @@ from mlflow.entities import Metric, Param, RunTag
 import tinyops
 from tests.banks import points, steps
 from tests.models import save_tiny
+from tinyops.bank.identity import BankIdentity
 from tinyops.tracking import gates
+from tinyops.workflows.banks.resolve import resolve_bank
 
 
 @pytest.fixture
@@ -64,3 +66,14 @@ def test_its_gate_attempt_is_remembered(stored):
     candidate = gates.CandidateVersion(stored.services.store, "models:/model/1", "champion")
     (attempt,) = candidate.attempts(stored.gate["tinyops.gate.fingerprint"])
     assert (attempt.outcome, attempt.failed) == ("fail", ("colours: score >= 90",))
+
+
+@pytest.mark.parametrize(
+    ("name", "digest"), [("gsm8k", "03ca958f0674"), ("mmlu_pro", "18056fec8f01"), ("arc_challenge", "af4a44b7b75f")]
+)
+def test_a_run_goes_on_with_the_built_in_bank_that_it_began_with(services, name, digest):
+    pinned = BankIdentity.model_validate_json(json.dumps({"ref": f"starter+{name}", "digest": "", "protocols": ""}))
+    for given in (pinned.ref, f"starter+{name}"):
+        assert resolve_bank(services, given, pinned.ref)[0].about["combines"][1]["digest"] == digest
+    later = BankIdentity.model_validate(pinned.to_dict() | {"ref": name, "weighting": None})
+    assert resolve_bank(services, name, later.ref)[0].digest == tinyops.load_bank(name).digest

@@ -51,6 +51,8 @@ NOVELTIES = (0.002, 0.03, 0.5)
 """Novelty is how far a model may depart from the reference models: from a near copy to one that they barely predict."""
 CAUTIONS = (0.003, 0.03, 0.2, 1.0)
 """The novelties among which cross-validation chooses the one to expect inside the reference range."""
+CAUTION_OF_ONE_SOURCE = 0.03
+"""The least of them where one named source evaluated all reference models, so that no fold shows its own errors."""
 CAUTION_OFF_ANCHORS = 0.2
 """The least novelty to expect when the items or the protocol are not the bank's."""
 

@@ -11,6 +11,7 @@ from tinyops.procedures.fit.assemble import Calibration, with_anchors, with_para
 from tinyops.procedures.measure.estimate import estimate_scenarios
 from tinyops.procedures.measure.rounds import rounds
 from tinyops.stats.constants import (
+    CAUTION_OF_ONE_SOURCE,
     CAUTIONS,
     HALF_WIDTH_PER_MEAN,
     HALF_WIDTH_QUANTILE,
@@ -79,12 +80,17 @@ def validated(bank: Bank, scores: np.ndarray, folds: Sequence[Fold], calibration
     """Return the bank's fits with what the folds show. `calibration` must not have seen the held-out models."""
     trials = [trial for fold in folds for trial in _trials(bank, scores, fold, calibration)]
     own = [trial for trial in trials if trial.bank.anchors == bank.anchors]
-    tuning = {scenario: _tuning(scenario, own) for scenario in bank.columns}
+    least = CAUTION_OF_ONE_SOURCE * (
+        len({one.source for one in bank.references}) == 1 and bool(bank.references[0].source)
+    )
+    tuning = {scenario: _tuning(scenario, own, least) for scenario in bank.columns}
     tuned = {
         one: replace(one, fits={name: fit.model_copy(update=tuning[name]) for name, fit in one.fits.items()})
         for one in {trial.bank for trial in trials}
     }
-    outcomes: dict[str, dict[tuple[HeldOut, int], list[tuple[float, float, bool]]]] = {name: {} for name in bank.columns}
+    outcomes: dict[str, dict[tuple[HeldOut, int], list[tuple[float, float, bool]]]] = {
+        name: {} for name in bank.columns
+    }
     for trial in trials:
         for scenario, found in estimate_scenarios(tuned[trial.bank], trial.given).items():
             if (truth := trial.truth(scenario)) is not None:
@@ -122,7 +128,7 @@ def _trials(bank: Bank, scores: np.ndarray, fold: Fold, calibration: Calibration
             yield _Trial(fold.held_out, budgeted, row, given)
 
 
-def _tuning(scenario: str, trials: Sequence[_Trial]) -> dict[str, float]:
+def _tuning(scenario: str, trials: Sequence[_Trial], least_caution: float) -> dict[str, float]:
     """Return the caution with clearly the least error, and the half-width that would have covered 95% of the errors."""
     judged = [(trial, truth) for trial in trials if (truth := trial.truth(scenario)) is not None]
     posteriors = [
@@ -130,14 +136,20 @@ def _tuning(scenario: str, trials: Sequence[_Trial]) -> dict[str, float]:
     ]
     if len(posteriors) < 2 or min(posterior.spread for posterior in posteriors) == 0:
         return {}
-    scores, spreads = np.array([[posterior.under(caution) for caution in CAUTIONS] for posterior in posteriors]).T
+    cautions = [caution for caution in CAUTIONS if caution >= least_caution]
+    scores, spreads = np.array([[posterior.under(caution) for caution in cautions] for posterior in posteriors]).T
     errors = np.abs(scores - [truth for _, truth in judged])
     best = int(np.argmin([_upper_bound(row - errors[0]) for row in errors]))
+    standardised, of_sources = errors[best] / spreads[best], np.array([one.held_out == "sources" for one, _ in judged])
+    # The intervals must hold for an unknown source too, however well they do for the known ones.
+    reach = max(_reach(some) for some in (standardised, standardised[of_sources]) if len(some))
+    return {"caution": cautions[best], "reach": round(reach, 3)}
+
+
+def _reach(standardised: np.ndarray) -> float:
     # A quantile of so few errors is noisy, so it is averaged with what their mean implies under a heavy-tailed law.
-    standardised = errors[best] / spreads[best]
     reach = (np.quantile(standardised, HALF_WIDTH_QUANTILE) + HALF_WIDTH_PER_MEAN * standardised.mean()) / 2
-    reach += (STAGED_HALF_WIDTH - reach) * PRIOR_TRIALS / (PRIOR_TRIALS + len(posteriors))
-    return {"caution": CAUTIONS[best], "reach": round(float(reach), 3)}
+    return float(reach + (STAGED_HALF_WIDTH - reach) * PRIOR_TRIALS / (PRIOR_TRIALS + len(standardised)))
 
 
 def _beats_random(outcomes: Sequence[tuple[float, float, bool]], models: int) -> bool:
