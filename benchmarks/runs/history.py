@@ -24,6 +24,7 @@ import pandas as pd
 
 import tinyops
 from tinyops.bank.bank import Bank
+from tinyops.procedures.fit.assemble import with_anchors
 from tinyops.procedures.measure.choices import choices_of
 from tinyops.records import Ask
 from tinyops.results import Result
@@ -139,18 +140,13 @@ def banks() -> Iterator[dict[str, Any]]:
         bank = tinyops.fit_bank(files / "responses.parquet", files / "items.jsonl", shots=0)
         for run, plain in runs_in([RUNS / kind]):
             places = range(len(run.steps))
-            ways = {
-                "run": [replay(run, plain, seed) for seed in range(SEEDS)],
-                "bank": [
-                    [tinyops.measure(bank, asker(run, n), 25, 100 * seed + n) for n in places] for seed in range(SEEDS)
-                ],
-                "both": [replay(run, bank, seed) for seed in range(SEEDS)],
-            }
-            for way, replays in ways.items():
-                own = plain if way == "run" else bank
-                alerts = [
-                    any(tinyops.check_drift(own, one[:n]).alert for n in range(3, len(one) + 1, 3)) for one in replays
-                ]
+            for way in ("run", "bank", "both"):
+                replays, alerts = [], []
+                for seed in range(SEEDS):  # each has another panel, since one alone may be lucky
+                    own = with_anchors(replace(plain if way == "run" else bank, seed=seed), bank.anchors, None, None)
+                    alone = (tinyops.measure(own, asker(run, n), 25, 100 * seed + n) for n in places)
+                    replays.append(found := list(alone) if way == "bank" else replay(run, own, seed))
+                    alerts.append(any(tinyops.check_drift(own, found[:n]).alert for n in range(3, len(found) + 1, 3)))
                 yield {"kind": kind, "way": way, "drift_alert": np.mean(alerts)} | errors(run, replays)
 
 

@@ -4,12 +4,13 @@ from functools import cache
 from itertools import pairwise
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import tinyops
 from tests.populations import answers, fitted, true_scores
 from tests.replay import Row
-from tests.runs import Run, lettered_bank
+from tests.runs import LETTERS, Run, lettered_bank
 from tinyops.errors import InputError
 from tinyops.procedures.drift.signals import read_signals
 from tinyops.procedures.history.history import WINDOW
@@ -211,6 +212,16 @@ def test_with_scores_alone_a_bank_asks_as_it_does_of_a_lone_model():
     assert asks[0].asked == asks[2].asked
     assert results[1].mean.score == pytest.approx(alone.mean.score)
     assert all(results[1][name].low < truth < results[1][name].high for name, truth in true_scores(row).items())
+
+
+def test_a_bank_with_reference_models_keeps_as_large_a_panel_as_none():
+    items = pd.DataFrame({"item_id": one.item_id, "scenario": "quiz", **one.fields} for one in bank().items)
+    table = pd.DataFrame(Run(steps=20).scores, columns=items.item_id).assign(model=list("abcdefghijklmnopqrst"))
+    staged = tinyops.fit_bank(table, items, protocol=LETTERS)
+    assert staged.picks_items("quiz")
+    for own in (staged, bank()):
+        last = Run(steps=3, pace=0.03).replay(tinyops.History(own))[2]
+        assert len(last.answers.keys() - {*last.audit, *last.design.targeted}) == 24
 
 
 def test_drift_is_judged_on_the_banks_own_anchors():

@@ -38,10 +38,17 @@ def panel_of(history: ScenarioHistory) -> np.ndarray:
     bank, scenario = history.bank, history.scenario
     if (fit := bank.fits[scenario]).picks_by_answers and history.has_bank:
         return bank.opening(scenario)
-    anchors = bank.anchor_set(scenario).positions
-    count = min(len(anchors), max(round(PANEL_SHARE * fit.anchors), min(FEWEST_IN_PANEL + 2, fit.anchors // 2), 1))
-    in_order = anchors[np.argsort(history.groups[anchors], stable=True)]
-    return in_order[(2 * np.arange(count) + 1) * len(anchors) // (2 * count)]
+    return _spread(history, bank.anchor_set(scenario).positions, _panel_size(fit.anchors))
+
+
+def _panel_size(anchors: int) -> int:
+    return max(round(PANEL_SHARE * anchors), min(FEWEST_IN_PANEL + 2, anchors // 2), 1)
+
+
+def _spread(history: ScenarioHistory, positions: np.ndarray, count: int) -> np.ndarray:
+    """Return up to `count` of the positions, spread evenly over the subscenarios."""
+    count, in_order = min(count, len(positions)), positions[np.argsort(history.groups[positions], stable=True)]
+    return in_order[(2 * np.arange(count) + 1) * len(positions) // max(2 * count, 1)]
 
 
 def plan_for(
@@ -80,6 +87,11 @@ def _bank_is_better(history: ScenarioHistory, margins: Margins, nearest: int) ->
 def _targeted(history: ScenarioHistory, margins: Margins, nearest: int, rng: np.random.Generator) -> Plan:
     """Pick the panel, a sample of the items that seem safely right, and those that are most in doubt."""
     anchors, panel, positions = history.bank.fits[history.scenario].anchors, panel_of(history), margins.positions
+    # A bank's opening is too small to show how the steps move together.
+    spare = np.intersect1d(
+        np.setdiff1d(history.bank.stored_anchors(history.scenario, "random").positions, panel), positions
+    )
+    panel = np.concatenate([panel, _spread(history, spare, _panel_size(anchors) - len(panel))])
     chances, free = margins.model.forecast(margins.steps.index(nearest)), ~np.isin(positions, panel)
     # Items that a shock flipped stay in the draw. Otherwise, once their answers are old, the rest would seem typical.
     safest = np.maximum(chances, loss.still) if (loss := margins.model.largest_loss) else chances
