@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import sys
 from functools import partial
 from importlib import import_module
 from typing import Annotated
@@ -65,5 +66,6 @@ def main() -> None:
     """Run the command line."""
     # Imports and large files make millions of lasting objects, which the collector would walk again and again.
     gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
+    # Triton, which PyTorch's optimisers import, would report the objects that are left as leaks.
+    atexit.register(lambda: "triton" in sys.modules or gc.freeze())
     app(prog_name="tinyops")
