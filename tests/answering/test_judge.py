@@ -1,13 +1,11 @@
 import json
 import math
 import re
-import threading
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from requests.adapters import Retry
 
+from tests.endpoints import saying, serving
 from tests.protocols.outputs import generating, grade, grade_all
 from tinyops.answering.grading import Grading
 from tinyops.errors import GradingError, InputError, UnreachableError
@@ -26,10 +24,6 @@ def pairwise(**judge):
     return generating(judge={"model": "judge", "rubric": "Prefer the kinder.", "pairwise": True} | judge)
 
 
-def saying(content, **choice):
-    return {"choices": [{"message": {"content": content}} | choice], "usage": {"total_tokens": 10}}
-
-
 def verdict(name, **choice):
     return saying(json.dumps({"verdict": name}), **choice)
 
@@ -45,35 +39,11 @@ def shown(body, name):
     return re.search(rf"(?s)<({name}-\w+)>\n(.*)\n</\1>", body["messages"][1]["content"])[2]
 
 
-class Handler(BaseHTTPRequestHandler):
-    def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        self.server.seen.append((self.headers["Authorization"], body))
-        reply = self.server.reply(body)
-        if reply is None:
-            return
-        status, content = reply if isinstance(reply, tuple) else (200, json.dumps(reply))
-        self.send_response(status)
-        if status == 429:
-            self.send_header("Retry-After", "1")
-        self.end_headers()
-        self.wfile.write(content.encode())
-
-    def log_message(self, *_):
-        pass
-
-
 @pytest.fixture
-def server(tmp_path, monkeypatch):
-    """Answers with `reply(body)`: JSON, a status and a text, or None to hang up."""
-    monkeypatch.setattr(Retry, "get_backoff_time", lambda _: 0)
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.seen, server.reply = [], lambda body: verdict(shown(body, "answer"))
-        url = f"http://127.0.0.1:{server.server_port}/v1"
-        server.grading = lambda **more: Grading(load_settings(judge_url=url, cache_dir=tmp_path, **more))
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+def server(tmp_path):
+    with serving(lambda body: verdict(shown(body, "answer"))) as server:
+        server.grading = lambda **more: Grading(load_settings(judge_url=server.url, cache_dir=tmp_path, **more))
         yield server
-        server.shutdown()
 
 
 def test_verdicts_become_scores_and_are_counted_and_cached(server):

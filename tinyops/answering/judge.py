@@ -36,7 +36,7 @@ class JudgeClient:
                 "The protocol is graded by a judge, and no judge is set. Set TINYOPS_JUDGE_URL to an OpenAI-compatible "
                 f"address that ends in /v1, and {KEY_VARIABLE} if it needs a key."
             )
-        key = os.environ.get(KEY_VARIABLE, "").strip()
+        key = os.environ.get(KEY_VARIABLE, "")
         self._endpoint = Endpoint(
             settings.judge_url, key, settings.judge_seconds, concurrency=settings.judge_concurrency
         )

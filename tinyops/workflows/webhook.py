@@ -23,7 +23,7 @@ def announce(settings: Settings, subject: str, text: str, details: Mapping[str, 
     try:
         with Lease(settings, subject).taken(rest_after_success=math.inf, rest_after_failure=0) as mine:
             if mine:
-                endpoint.send("/" * url.endswith("/"), {**body, **details})
+                endpoint.send(body={**body, **details})
             return mine
     except EndpointError, UnreachableError:  # a server's reply may repeat the secret address
         log.warning("The webhook at %s did not take the alert. Check webhook_url.", endpoint.host)
