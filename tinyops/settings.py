@@ -42,6 +42,9 @@ _RESERVED_VLLM_OPTIONS = {
     **{name: f"use the setting {name} instead" for name in ("dtype", "tokenizer", "trust_remote_code")},
     **dict.fromkeys(("generation_config", "logprobs_mode"), "scores depend on its value"),
 }
+_RESERVED_SERVED_OPTIONS = ("model", "messages", "n", "stream", "max_tokens", "max_completion_tokens", "stop")
+_PROTOCOLS_OWN_OPTIONS = ("temperature", "top_p", "seed", "chat_template_kwargs")
+"""A server that refuses one of these may be spared it, but another value would make it another protocol."""
 
 
 class Settings(BaseSettings):
@@ -71,6 +74,8 @@ class Settings(BaseSettings):
 
     served_url: Address | None = None
     served_concurrency: PositiveInt = 8
+    served_options: dict[str, JsonValue] = {}
+    served_revision: Annotated[str, Field(coerce_numbers_to_str=True)] | None = None
     judge_url: Address | None = None
     judge_calls: PositiveInt = 5000
     judge_concurrency: PositiveInt = 8
@@ -112,11 +117,20 @@ class Settings(BaseSettings):
             raise ValueError(f"{name} cannot be set here: {_RESERVED_VLLM_OPTIONS[name]}")
         return options
 
+    @field_validator("served_options")
+    @classmethod
+    def _leave_the_protocol_alone(cls, options: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        for name, value in options.items():
+            if name in _RESERVED_SERVED_OPTIONS:
+                raise ValueError(f"{name} cannot be set here, as it follows from the model's name or the protocol")
+            if name in _PROTOCOLS_OWN_OPTIONS and value is not None:
+                raise ValueError(f"{name} follows from the protocol, and can only be null here, which leaves it out")
+        return options
+
     def as_variables(self) -> dict[str, str]:
         """Return what the user has set, as environment variables for another tinyops process."""
         chosen = self.model_dump(mode="json", include=self.model_fields_set, exclude_none=True)
-        if "vllm_options" in chosen:
-            chosen["vllm_options"] = json.dumps(chosen["vllm_options"])
+        chosen |= {name: json.dumps(value) for name, value in chosen.items() if isinstance(value, dict)}
         if self.webhook_url:
             chosen["webhook_url"] = self.webhook_url.get_secret_value()
         return {f"TINYOPS_{name.upper()}": str(value) for name, value in chosen.items()}
@@ -124,6 +138,11 @@ class Settings(BaseSettings):
     def new_scratch_path(self) -> Path:
         """Return a place for one worker's downloads and merged adapters."""
         return self.cache_dir / "downloads" / secrets.token_hex(8)
+
+    @property
+    def caches_served(self) -> bool:
+        """Say whether a served model's replies are reused. Only the user can vouch that its weights are the same."""
+        return self.cache and bool(self.served_revision)
 
     @property
     def submits_jobs(self) -> bool:

@@ -91,7 +91,7 @@ class CheckpointAnswerer:
 
     def _cache(self) -> ReplyCache:
         settings = self._settings
-        if not (settings.cache and self._traits.loads_weights):  # a server's weights may change unseen
+        if not (settings.cache if self._traits.loads_weights else settings.caches_served):
             return ReplyCache()
         scope = repr((self._origin.fingerprint, self._encoder_key, settings.engine, self._version, settings.dtype))
         scope += json.dumps(self._options, sort_keys=True) if self._options else ""

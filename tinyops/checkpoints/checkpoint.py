@@ -13,6 +13,8 @@ from tinyops.checkpoints.files import ADAPTER_CONFIG, CONFIG, read_json, tensor_
 from tinyops.checkpoints.steps import step_in_name
 from tinyops.checkpoints.weights import Save
 from tinyops.errors import CheckpointError
+from tinyops.privacy import without_logins
+from tinyops.settings import Settings
 
 _TOKENIZER_PARTS = ("*token*.json", "*.model", "vocab.json", "merges.txt", "tekken.json", "chat_template.*")
 _INCIDENTAL_SETTINGS = {"transformers_version", "_name_or_path", "use_cache", "pad_token_id", "dtype", "torch_dtype"}
@@ -77,10 +79,16 @@ def describe_checkpoint(
     return Checkpoint(*known, architecture, step, base, alters_base, vocabulary_size, written)
 
 
-def describe_served(name: str, folder: Path, url: str) -> Checkpoint:
-    """Describe a model on a server. Its weights cannot be seen, so its address and name are its fingerprint."""
-    mark = f"served-{_hash([url, name])}"
+def describe_served(name: str, folder: Path, settings: Settings) -> Checkpoint:
+    """Describe a model on a server, whose tokenizer and configuration are in `folder`."""
+    mark = f"served-{served_fingerprint(settings, name)}"
     return Checkpoint(name, Save(folder, ()), folder, _hash_tokenizer(folder), mark, mark, step_in_name(name))
+
+
+def served_fingerprint(settings: Settings, *marks: Any) -> str:
+    """Return what stands for weights that cannot be seen: a hash of their address, any revision and their `marks`."""
+    revision = [settings.served_revision] if settings.served_revision else []
+    return _hash([without_logins(settings.served_url or ""), *marks, *revision])
 
 
 def hash_files(paths: Iterable[Path]) -> str:

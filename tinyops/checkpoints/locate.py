@@ -24,9 +24,10 @@ from tinyops.checkpoints.layout import VERL_ADAPTER
 from tinyops.checkpoints.steps import read_step
 from tinyops.checkpoints.weights import Save
 from tinyops.errors import CheckpointError, HubOutageError, first_line
-from tinyops.privacy import without_logins
 from tinyops.settings import Settings
 
+HOSTED_SCHEME = "served:/"
+"""Before a name, this marks a model that is asked through chat completions, whatever the engine."""
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(@[\w./-]+)?")
 
 
@@ -99,10 +100,17 @@ def _base_of(ref: str, adapter: Save, beside: Save | None, settings: Settings) -
 
 def open_served(name: str, settings: Settings) -> Checkpoint:
     """Find the tokenizer and configuration of a served model, which are needed to send prompts as token ids."""
-    folder = _folder(settings.tokenizer or name, settings, weights=False)
+    remedy = "Name the served model's own with --tokenizer, or ask in text, with a generation protocol and --chat."
+    needs = f"Likelihood and base-model protocols need the tokenizer of {name}"
+    try:
+        folder = _folder(settings.tokenizer or name, settings, weights=False)
+    except CheckpointError as error:
+        if settings.tokenizer:
+            raise
+        raise type(error)(f"{needs}, and the hub did not give it. {remedy}") from error
     if not has_tokenizer(folder) or not (folder / CONFIG).is_file():
-        raise CheckpointError(f"{folder} lacks a tokenizer or {CONFIG}. Name the served model's own with --tokenizer.")
-    return describe_served(name, folder, without_logins(settings.served_url or ""))
+        raise CheckpointError(f"{needs} with its {CONFIG}, which {folder} lacks. {remedy}")
+    return describe_served(name, folder, settings)
 
 
 def _folder(ref: str, settings: Settings, weights: bool) -> Path:

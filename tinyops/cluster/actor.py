@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tinyops.checkpoints.checkpoint import Checkpoint
-from tinyops.checkpoints.locate import Source, open_checkpoint, open_served
+from tinyops.checkpoints.locate import HOSTED_SCHEME, Source, open_checkpoint, open_served
 from tinyops.cluster.logs import WorkerLog
 from tinyops.engines.catalog import engine_traits
 from tinyops.engines.engine import Change
@@ -76,6 +76,8 @@ class Actor:
         self._downloads.close()
 
     def _locate(self, source: Source) -> Checkpoint:
+        if source.name.startswith(HOSTED_SCHEME):
+            raise CheckpointError(f"{source.name} is hosted, so no worker can open it. Try it with `tinyops eval`.")
         try:
             place = Path(source.place) if source.place else None
             if source.fetch:

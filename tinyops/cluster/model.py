@@ -15,5 +15,10 @@ class WorkerModel:
         self._worker, self._source = worker, source
         self.origin = worker.open(source)
 
+    @property
+    def seconds(self) -> dict[str, float]:
+        """The time that the worker has spent in `load` and in `model` since it was lent."""
+        return self._worker.seconds
+
     def answer(self, prompts: Sequence[Prompt], trial: int, advance: Callable[[int], None]) -> list[Answer]:
         return self._worker.answer(self._source, prompts, trial, advance)

@@ -7,6 +7,8 @@ from enum import Enum, auto
 from itertools import takewhile
 from typing import Any, Protocol
 
+import xxhash
+
 from tinyops.checkpoints.checkpoint import Checkpoint
 from tinyops.protocols.stops import before_stop
 
@@ -111,6 +113,11 @@ class CheckpointEngine(Engine, Protocol):
 
     def load(self, checkpoint: Checkpoint, tokenizer: Any, context_length: int) -> None:
         """Make the checkpoint the model that answers, with room for requests of `context_length` tokens."""
+
+
+def sampling_seed(seed: int, trial: int, item_id: str) -> int:
+    """Return the seed of one sample, which differs between items and between trials."""
+    return xxhash.xxh32_intdigest(f"{seed}/{trial}/{item_id}".encode())
 
 
 def context_for(longest_request: int, limit: int) -> int:

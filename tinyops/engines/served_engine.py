@@ -14,16 +14,29 @@ from tinyops.scratch import Scratch
 from tinyops.settings import Settings
 
 KEY_VARIABLE = "TINYOPS_SERVED_KEY"
+NEUTRAL_SAMPLING = {"top_k": -1, "min_p": 0, "repetition_penalty": 1}
+"""These turn off what a server would otherwise fill in from the checkpoint's own settings."""
+_SECONDS = 600
+_BUSY_RETRIES = 8
+"""The waits add up to two minutes, which outlasts a limit on requests per minute."""
+
+
+def served_endpoint(settings: Settings) -> Endpoint:
+    """Return the endpoint at `served_url`, with its key."""
+    if not settings.served_url:
+        raise InputError("A served model needs an address. Give --served-url, such as http://host:8000/v1.")
+    key = os.getenv(KEY_VARIABLE, "")
+    return Endpoint(settings.served_url, key, _SECONDS, _BUSY_RETRIES, settings.served_concurrency)
 
 
 class ServedEngine(CheckpointEngine):
     """This engine sends token ids to the server at `served_url`, several requests at a time."""
 
     def __init__(self, settings: Settings, gpu_share: float, scratch: Scratch) -> None:
-        if not settings.served_url:
-            raise InputError("The served engine needs an address. Give --served-url, such as http://host:8000/v1.")
+        if settings.served_options:
+            raise InputError("served_options are for chat completions, and this model is sent token ids. Remove them.")
         self._concurrency = settings.served_concurrency
-        self._server = Endpoint(settings.served_url, os.getenv(KEY_VARIABLE), 600, concurrency=self._concurrency)
+        self._server = served_endpoint(settings)
         self._model = ""
 
     def load(self, checkpoint: Checkpoint, tokenizer: Any, context_length: int) -> None:
@@ -57,8 +70,7 @@ class ServedEngine(CheckpointEngine):
         return sum(scored)
 
     def _generate(self, request: GenerationRequest) -> Completion:
-        # Every sampling option is given, as a server fills the others from the checkpoint's own settings.
-        reply = self._complete(request.tokens, **request.sampling_options(), top_k=-1, min_p=0, repetition_penalty=1)
+        reply = self._complete(request.tokens, **request.sampling_options(), **NEUTRAL_SAMPLING)
         choice, tokens = reply["choices"][0], (reply.get("usage") or {}).get("completion_tokens")
         return Completion(before_stop(choice["text"], request.stop), choice["finish_reason"] == "length", tokens)
 
