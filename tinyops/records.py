@@ -8,6 +8,8 @@ Method = Literal["staged", "adaptive", "paper", "random", "correctness"]
 """How a bank picks its items."""
 Weighting = Literal["item", "subscenario"]
 """What counts equally in a scenario's score."""
+WITHHELD = "the server filtered the reply or broke it off"
+"""An answer with this `failure` has no output to grade."""
 
 
 @dataclass(frozen=True, slots=True)

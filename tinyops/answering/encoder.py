@@ -4,11 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import xxhash
-
 from tinyops.answering.chat import Turn, chat_text, read_turn
 from tinyops.answering.tokenising import CachedTokenizer
-from tinyops.engines.engine import GenerationRequest, Request, ScoreRequest, Tokens, common_length
+from tinyops.engines.engine import GenerationRequest, Request, ScoreRequest, Tokens, common_length, sampling_seed
 from tinyops.errors import InputError
 from tinyops.protocols.generation import Generation
 from tinyops.protocols.prompts import Prompt
@@ -105,7 +103,7 @@ class Encoder:
             stop + turn.stop,
             scoring.temperature,
             scoring.top_p,
-            xxhash.xxh32_intdigest(f"{seed}/{trial}/{prompt.item.item_id}".encode()) if scoring.temperature else 0,
+            sampling_seed(seed, trial, prompt.item.item_id) if scoring.temperature else 0,
             shared,
         )
         return EncodedPrompt(prompt, text, (request,), truncated)

@@ -15,7 +15,7 @@ from tinyops.protocols.generation import Generation
 from tinyops.protocols.marking import Mark, Marker, graded_text, score_of
 from tinyops.protocols.prompts import Prompt
 from tinyops.protocols.protocol import Protocol
-from tinyops.records import Answer
+from tinyops.records import WITHHELD, Answer
 from tinyops.settings import Settings
 
 
@@ -79,6 +79,8 @@ class Grading:
         scoring = prompt.protocol.scoring
         if not isinstance(scoring, Generation):
             return answer
+        if answer.failure == WITHHELD:
+            raise GradingError(WITHHELD)
         text, stopped = graded_text(scoring, answer.output, answer.prompt)
         grade = None if text is None else self._mark(prompt, scoring, text)
         category = grade if isinstance(grade, str) else None
