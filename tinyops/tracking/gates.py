@@ -12,12 +12,12 @@ from mlflow.exceptions import MlflowException
 
 from tinyops.errors import InputError, TrackingError
 from tinyops.procedures.gate.verdict import Verdict
+from tinyops.tracking.models import VERSION_URI, find_version
 from tinyops.tracking.store import LONGEST_TAG, Store
 from tinyops.tracking.version_tags import set_version_tags, version_tag
 
 EXPERIMENT = "tinyops-gates"
 TAG = "tinyops.gate"
-_URI = re.compile(r"models:/([^/@]+)(?:/(\d+)|@([\w-]+))")
 _ALIAS = re.compile(r"(?!latest$|v\d+$)[\w-]{1,200}", re.IGNORECASE | re.ASCII)
 
 
@@ -39,14 +39,13 @@ class CandidateVersion:
     """A model version that is to take an alias from its holder, the champion."""
 
     def __init__(self, store: Store, uri: str, alias: str) -> None:
-        if not (match := _URI.fullmatch(uri)):
+        if not (match := VERSION_URI.fullmatch(uri)):
             raise InputError(f"{uri!r} is no version in the Model Registry. Give models:/NAME/VERSION.")
         if not _ALIAS.fullmatch(alias):
             raise InputError(f"MLflow allows no alias {alias!r}. Use letters, digits, '_' and '-', such as champion.")
         self._store, self._client, self.name, self.alias = store, store.client, match[1], alias
         with store.calling(f"find {uri}"):
-            find = self._client.get_model_version if match[2] else self._client.get_model_version_by_alias
-            found = find(self.name, match[2] or match[3])
+            found = find_version(store, match)
         self.version, self._training_run = str(found.version), found.run_id
         self._holder = self._current_holder()
         # A rerun after the promotion repeats the comparison that led to it.

@@ -1,16 +1,15 @@
 """Checkpoints are compared on Ray workers, and the comparison is logged to MLflow."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
-from itertools import cycle
 from pathlib import Path
 from typing import Any
 
-from tinyops.answering.asker import Asker
+from tinyops.answering.asker import Asker, Model
 from tinyops.answering.grading import Grading
+from tinyops.bank.bank import Bank
 from tinyops.bank.identity import BankIdentity
-from tinyops.cluster.model import WorkerModel
 from tinyops.config import validating
 from tinyops.errors import CheckpointError, InputError, UnreachableError
 from tinyops.procedures.compare.best import Ranking, Stopping, check_count, find_best
@@ -26,6 +25,7 @@ from tinyops.workflows.banks.prepare import BankOptions
 from tinyops.workflows.banks.resolve import BankLike
 from tinyops.workflows.contenders import Contender, find_contenders, open_bank
 from tinyops.workflows.evaluate.diagnostics import diagnose, raised_flags
+from tinyops.workflows.models import Models
 from tinyops.workflows.services import Services
 from tinyops.workflows.sources import find_source
 
@@ -113,7 +113,7 @@ def compare_checkpoints(
     bank, grading = prepared.bank, Grading(services.settings)
     store.experiment_id()  # a store that is down should say so before any model runs
 
-    with _loaded(services, contenders, of_one_run=len(checkpoints) == 1) as models, task("Answers") as advance:
+    with _loaded(services, bank, contenders, of_one_run=len(checkpoints) == 1) as models, task("Answers") as advance:
         askers = {name: Asker(model, prepared.prompt_for, grading, advance) for name, model in models.items()}
         asks = {name: fresh_trials(one.ask) if bank.sampled_scenarios else one.ask for name, one in askers.items()}
         ranking = find_best(bank, asks, stopping, services.settings.seed)
@@ -136,19 +136,19 @@ def compare_checkpoints(
 
 
 @contextmanager
-def _loaded(services: Services, contenders: Sequence[Contender], of_one_run: bool) -> Iterator[dict[str, WorkerModel]]:
+def _loaded(
+    services: Services, bank: Bank, contenders: Sequence[Contender], of_one_run: bool
+) -> Iterator[dict[str, Model]]:
     """Open the checkpoints by name, on as many workers as there is room for. Folders are checked before any starts."""
     sources = _usable(contenders, lambda one: find_source(services, one.ref), of_one_run)
-    with ExitStack() as stack:
-        count = min(len(sources), services.pool.capacity)
-        workers = cycle([stack.enter_context(services.pool.worker()) for _ in range(count)])
+    with Models(services, bank.protocols.values()) as models:
 
-        def opened(contender: Contender) -> WorkerModel:
-            model = WorkerModel(next(workers), sources[contender])
+        def opened(contender: Contender) -> Model:
+            model = models.open(sources[contender])
             contender.check(model.origin)
             return model
 
-        distinct: dict[str, tuple[str, WorkerModel]] = {}
+        distinct: dict[str, tuple[str, Model]] = {}
         for one, model in _usable(list(sources), opened, of_one_run).items():
             earlier, _ = distinct.setdefault(model.origin.fingerprint, (one.name, model))
             if earlier != one.name and not of_one_run:

@@ -9,7 +9,6 @@ from typing import Any
 from tinyops.answering.asker import Asker
 from tinyops.answering.grading import Grading
 from tinyops.checkpoints.locate import Source
-from tinyops.cluster.model import WorkerModel
 from tinyops.errors import InputError
 from tinyops.procedures.prompts.race import ITEMS, Race, check_size, race
 from tinyops.procedures.prompts.templates import TemplatesRef, apply_template, read_templates
@@ -27,6 +26,7 @@ from tinyops.tracking.comparisons import ComparisonLog
 from tinyops.workflows.banks.prepare import BankOptions, PreparedBank
 from tinyops.workflows.banks.resolve import BankLike
 from tinyops.workflows.evaluate.diagnostics import diagnose, raised_flags
+from tinyops.workflows.models import Models
 from tinyops.workflows.services import Services
 from tinyops.workflows.sources import find_source
 
@@ -140,8 +140,9 @@ class PromptComparison:
         names = sorted(self._protocols, key=lambda name: not any(one.chat for one in self._protocols[name].values()))
         sampled = [name for name in names if self._protocols[name].keys() & self._prepared[name].bank.sampled_scenarios]
         total = len(names) * sum(min(per_template, len(bank.columns[scenario])) for scenario in self._scenarios)
-        with task(Path(source.name).name, total) as advance, self._services.pool.worker() as worker:
-            model, grading = WorkerModel(worker, source), Grading(settings)
+        models = Models(self._services, (one for own in self._protocols.values() for one in own.values()))
+        with task(Path(source.name).name, total) as advance, models:
+            model, grading = models.open(source), Grading(settings)
             askers = {name: Asker(model, self._prepared[name].prompt_for, grading, advance) for name in names}
             asks = {name: asker.ask for name, asker in askers.items()}
             found = race(bank, asks, per_template, settings.seed, scenarios=self._scenarios, even=even, sampled=sampled)

@@ -2,7 +2,6 @@
 
 import random
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass
 from itertools import zip_longest
 from typing import Any
@@ -13,7 +12,6 @@ from tinyops.answering.asker import Asker
 from tinyops.answering.grading import Grading
 from tinyops.bank.bank import Bank
 from tinyops.bank.identity import BankIdentity
-from tinyops.cluster.model import WorkerModel
 from tinyops.errors import InputError
 from tinyops.procedures.gate.decide import decide, sampled_items
 from tinyops.procedures.gate.policy import EACH, MEAN, Policy, PolicyRef, load_policy
@@ -26,6 +24,7 @@ from tinyops.tracking.answers import store_answers
 from tinyops.tracking.gates import Attempt, CandidateVersion
 from tinyops.workflows.banks.prepare import BankOptions
 from tinyops.workflows.evaluate.diagnostics import FLAG_LIMITS, Diagnostics, diagnose, raised_flags
+from tinyops.workflows.models import Models
 from tinyops.workflows.services import Services
 from tinyops.workflows.sources import find_source
 
@@ -109,7 +108,8 @@ def gate(
     versions = {"candidate": candidate.version, "champion": candidate.champion}
     uris = {role: candidate.uri(version) for role, version in versions.items() if version}
 
-    with _loaded(services, uris) as models, task("Answers") as advance:
+    with Models(services, bank.protocols.values()) as opener, task("Answers") as advance:
+        models = {role: opener.open(find_source(services, uri)) for role, uri in uris.items()}
         origins = {role: checkpoint.origin for role, checkpoint in models.items()}
         fingerprint, *opponent = (origin.fingerprint for origin in origins.values())
         earlier = candidate.attempts(fingerprint)
@@ -137,18 +137,6 @@ def gate(
     if promote and verdict.outcome == "pass":
         candidate.promote()
     return gate_result
-
-
-@contextmanager
-def _loaded(services: Services, uris: Mapping[str, str]) -> Iterator[dict[str, WorkerModel]]:
-    """Load each model on a worker of its own if there is room, or else let them take turns on one."""
-    pool, count = services.pool, len(uris)
-    with ExitStack() as stack:
-        workers = [stack.enter_context(pool.worker()) for _ in range(min(count, pool.capacity))]
-        yield {
-            role: WorkerModel(worker, find_source(services, uri))
-            for (role, uri), worker in zip(uris.items(), workers * count, strict=False)
-        }
 
 
 def _kept_seed(given: int, earlier: Sequence[Attempt], samples: bool) -> int:

@@ -5,19 +5,23 @@ from pathlib import Path
 
 from tinyops.checkpoints.contents import read_contents
 from tinyops.checkpoints.files import is_url
-from tinyops.checkpoints.locate import Source, is_hub_name
+from tinyops.checkpoints.locate import HOSTED_SCHEME, Source, is_hub_name
 from tinyops.checkpoints.remote import download_checkpoint
 from tinyops.checkpoints.steps import read_step, step_in_name
 from tinyops.engines.catalog import engine_traits
 from tinyops.privacy import without_logins
-from tinyops.tracking.models import SCHEMES, download_model
+from tinyops.tracking.models import SCHEMES, download_model, registered_source
 from tinyops.workflows.services import Services
 
 
 def find_source(services: Services, ref: str | Path) -> Source:
     """Return the source of a checkpoint. A folder that can be seen from here is checked before any worker starts."""
     ref, settings = str(ref), services.settings
+    if ref.startswith(HOSTED_SCHEME):
+        return Source(ref)
     if ref.startswith(SCHEMES):
+        if (registered := registered_source(services.store, ref)).startswith(HOSTED_SCHEME):
+            return Source(registered)
         return Source(ref, partial(download_model, ref, services.store.uri))
     if is_url(ref):
         return Source(without_logins(ref), partial(download_checkpoint, ref))

@@ -19,6 +19,7 @@ from tinyops.workflows.banks.resolve import BankLike
 from tinyops.workflows.evaluate.score import Effort, Scoring
 from tinyops.workflows.evaluate.summarise import Evaluation
 from tinyops.workflows.evaluate.transcript import Place
+from tinyops.workflows.models import Models
 from tinyops.workflows.services import Services
 from tinyops.workflows.sources import find_source, step_of
 
@@ -43,7 +44,7 @@ def evaluate(
     """Estimate a checkpoint's scores, and log them to MLflow.
 
     Args:
-        checkpoint: A folder, hub name, URL, or `runs:/` or `models:/` URI.
+        checkpoint: A folder, hub name, URL, `runs:/` or `models:/` URI, or `served:/NAME` for a hosted model.
         bank: A bank or its reference. With None, give `items` and `protocol`.
         run_id: The run to log to, such as the training run. By default a new one is made.
         step: By default it is read from `trainer_state.json` or the folder's name.
@@ -101,7 +102,7 @@ def evaluate_all(
             )
         return evaluation
 
-    threads = ThreadPoolExecutor(services.pool.capacity)
+    threads = ThreadPoolExecutor(Models(services, scoring.prepared.bank.protocols.values()).capacity(sources))
     try:
         yield from threads.map(score, sources)
     finally:

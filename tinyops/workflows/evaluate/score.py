@@ -13,7 +13,6 @@ from tinyops.answering.asker import Asker, Model
 from tinyops.answering.grading import Grading
 from tinyops.bank.bank import Bank
 from tinyops.checkpoints.locate import Source
-from tinyops.cluster.model import WorkerModel
 from tinyops.errors import PASSING_FAULTS, InputError, LoginError
 from tinyops.procedures.history.estimator import RunEstimator
 from tinyops.procedures.history.step import Step
@@ -27,6 +26,7 @@ from tinyops.workflows.evaluate.publish import publish
 from tinyops.workflows.evaluate.run_history import RunHistory
 from tinyops.workflows.evaluate.summarise import Evaluation, step_of, summarise
 from tinyops.workflows.evaluate.transcript import Place, Transcript, answers_to
+from tinyops.workflows.models import Models
 from tinyops.workflows.services import Services
 from tinyops.workflows.webhook import announce
 
@@ -55,12 +55,12 @@ class Scoring:
             raise InputError("--samples needs a protocol that samples. Set `temperature` above 0 in its scoring.")
 
     def score(self, source: Source, place_of: Callable[[Origin], Place]) -> Evaluation:
-        """Score a checkpoint on a Ray worker. `place_of` is called once it is open."""
-        start = perf_counter()
-        with task(PurePath(source.name).name, self._most_answers()) as advance, self.services.pool.worker() as worker:
-            model = WorkerModel(worker, source)
+        """Score a checkpoint or a hosted model. `place_of` is called once it is open."""
+        start, models = perf_counter(), Models(self.services, self.prepared.bank.protocols.values())
+        with task(PurePath(source.name).name, self._most_answers()) as advance, models:
+            model = models.open(source)
             transcript = self.collect_answers(model, place_of(model.origin), advance)
-            transcript = replace(transcript, seconds=worker.seconds)
+            transcript = replace(transcript, seconds=model.seconds)
         evaluation = self.conclude(transcript)
         return replace(evaluation, seconds={**evaluation.seconds, "total": perf_counter() - start})
 
