@@ -68,6 +68,7 @@ def test_likelihood_protocols_are_refused_before_anything_is_sent(server, tiny_b
     assert not server.seen
 
 
+@pytest.mark.servers
 def test_a_hosted_model_is_a_baseline_for_a_checkpoint_and_a_champion(server, make_services, tmp_path):
     services, folder = make_services(), save_tiny(tmp_path)
     comparison = compare_checkpoints(services, [folder, "served:/knows-30"], BankOptions(**ASKING))
