@@ -93,6 +93,15 @@ def cli(request, monkeypatch):
     return lambda *arguments: CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
 
 
+@pytest.fixture
+def sentence_data(tmp_path, monkeypatch):
+    """Give NLTK an untrained sentence splitter, so that IFEval's checkers download none."""
+    (folder := tmp_path / "nltk_data/tokenizers/punkt_tab/english").mkdir(parents=True)
+    for name in ("collocations.tab", "sent_starters.txt", "abbrev_types.txt", "ortho_context.tab"):
+        (folder / name).touch()
+    monkeypatch.setattr("nltk.data.path", [str(tmp_path / "nltk_data")])
+
+
 class Parsed(Exception):
     """A command has read its options and settings, and is about to work."""
 

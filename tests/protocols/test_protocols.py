@@ -8,7 +8,7 @@ import pytest
 
 from tests.protocols.outputs import generating, grade, item
 from tinyops.errors import InputError
-from tinyops.protocols.catalog import BUILT_IN, assign_protocols, load_protocol
+from tinyops.protocols.catalog import BUILT_IN, assign_protocols, chat_protocol, load_protocol
 from tinyops.protocols.likelihood import right_index
 from tinyops.protocols.prompts import Prompter
 from tinyops.protocols.protocol import Protocol
@@ -31,12 +31,25 @@ def scored(scoring, probabilities, **fields):
 def test_built_in_protocols_keep_the_digests_that_saved_banks_hold():
     assert {name: load_protocol(name).digest for name in BUILT_IN} == {
         "arc_challenge": "dea1b7c3bedf",
+        "bbh": "6d5782e98cda",
+        "bbh_chat": "d530e1c4c295",
+        "bbh_reasoning": "e6acb2c3f3ef",
         "gsm8k": "39c242ffe705",
         "gsm8k_chat": "4705cbe3afa5",
         "hellaswag": "46ce521f0615",
+        "hellaswag_cleaned": "85c1f852fbe6",
+        "ifeval": "d4060c964a0b",
+        "ifeval_chat": "05f65ecc00c3",
+        "math500": "bcac1ce4e918",
+        "math500_chat": "67b39590633b",
+        "math_hard": "0a89d7469cbf",
+        "math_hard_chat": "67b39590633b",
         "mmlu": "d16c1125217c",
         "mmlu_pro": "fe2841ead667",
         "mmlu_pro_chat": "99ab753bfebd",
+        "musr": "ff5129edfe28",
+        "musr_chat": "df21fca67b52",
+        "musr_reasoning": "ef4e644b647b",
         "truthfulqa": "c2b1409cdc99",
         "winogrande": "027fe5276b27",
     }
@@ -60,11 +73,67 @@ def test_extending_changes_only_the_keys_given(tmp_path):
     assert own.digest != base.digest == load_protocol(written(tmp_path, "extends: gsm8k_chat")).digest
 
 
+def test_a_file_is_extended_from_the_extending_files_folder(tmp_path):
+    (tmp_path / "team").mkdir()
+    (tmp_path / "team/long.yaml").write_text("name: long\nextends: ifeval\nscoring: {max_tokens: 9000}")
+    (tmp_path / "team/hot.yaml").write_text("extends: long.yaml\nscoring: {temperature: 1}")
+    own = load_protocol(written(tmp_path, "extends: team/hot.yaml\nprompt: Hello\nscoring: {compare: words}"))
+    assert (own.name, own.prompt) == ("own", "Hello")
+    assert own.scoring == generating(max_tokens=9000, temperature=1, compare="words").scoring
+    (tmp_path / "team/long.yaml").write_text("extends: ../own.yaml")
+    with pytest.raises(InputError, match=r"circle: .*own.yaml extends .*hot.yaml extends .*long.yaml extends .*own"):
+        load_protocol(tmp_path / "own.yaml")
+
+
+def test_only_an_unaltered_built_in_protocol_is_replaced_by_its_chat_variant():
+    shots = {"examples": {"*": ({"question": "Why?"},)}}
+    gsm8k, bbh, mmlu = (load_protocol(name).model_copy(update=shots) for name in ("gsm8k", "bbh", "mmlu"))
+    assert chat_protocol(gsm8k) == load_protocol("gsm8k_chat") == chat_protocol(load_protocol("gsm8k_chat"))
+    assert chat_protocol(bbh) == load_protocol("bbh_chat").model_copy(update=shots)
+    for other in (mmlu, gsm8k.model_copy(update={"shots": 1}), gsm8k.model_copy(update={"name": "own"})):
+        assert chat_protocol(other) == other.model_copy(update={"chat": True})
+
+
+def test_a_scenario_that_only_shares_a_protocols_name_goes_without_it(caplog):
+    items = [Item("a", "musr", "musr", {"question": "Who?"})]
+    assert assign_protocols(items) == {}
+    assert "'narrative' is undefined" in caplog.text
+    with pytest.raises(InputError, match="'narrative' is undefined"):
+        assign_protocols(items, "musr")
+
+
+@pytest.mark.parametrize(
+    ("choices", "right", "wrong"),
+    [
+        (["(A)", "(B)", "(C)"], "(B)", "C"),
+        (["False", "True"], "**True**", "false"),
+        (["Yes", "No"], "no", "Yes"),
+        (["valid", "invalid"], "invalid", "valid"),
+        ([str(number) for number in range(19)], "1", "11"),
+    ],
+)
+def test_each_kind_of_bbhs_answers_is_read_from_reasoning(choices, right, wrong):
+    protocol, asked = load_protocol("bbh_reasoning"), {"choices": choices, "answer": 1}
+    assert [protocol.grade(asked, f"A first step gives 2. The answer is {one}.") for one in (right, wrong)] == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("name", "output"),
+    [
+        ("math500", " It is $\\boxed{0.5}$.\n\nProblem:\nNext.\n\nSolution: $\\boxed{7}$"),
+        ("math_hard", " So $x = 1/2$.\nFinal Answer: The final answer is $1/2$. I hope it is correct.\n\nProblem: 7"),
+    ],
+)
+def test_a_base_models_solution_is_graded_up_to_its_next_problem(name, output):
+    assert [load_protocol(name).grade({"answer": answer}, output) for answer in ("\\frac{1}{2}", "7")] == [1, 0]
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
         ("", "key: value"),
-        ("extends: ../x", "Name one of"),
+        ("extends: ../x", "Name a file or one of"),
+        ("extends: ./own.yaml", "in a circle"),
         ("extends: mmlu\nshot: 3", "shot: Extra"),
         ("extends: mmlu\nprompt: '{{ a'", "line 1 of the template"),
         ("extends: mmlu\nsystem: Be brief.", "need chat: true"),
@@ -168,6 +237,16 @@ def test_mmlu_pro_shows_worked_examples_and_reads_the_letter():
 def test_the_built_in_protocols_show_the_leaderboards_numbers_of_shots():
     shots = {"arc_challenge": 25, "hellaswag": 10, "mmlu": 5, "truthfulqa": 0, "winogrande": 5, "gsm8k": 5}
     assert {name: load_protocol(name).shots for name in shots} == shots
+
+
+def test_a_shot_that_is_an_item_of_another_subscenario_is_drawn_only_for_want_of_others():
+    items, pool = [item(0, "law", **CHOICES), item(1, "art", **CHOICES)], [item(n, "law", **CHOICES) for n in range(3)]
+    pool += [item(n, "art", **CHOICES) for n in (3, 4)]
+    drawn = [assign_protocols(items, "mmlu", pool, shots)["quiz"].examples["law"] for shots in (1, 2)]
+    assert [[shot["question"] for shot in shots] for shots in drawn] == [
+        ["Question 2?"],
+        ["Question 1?", "Question 2?"],
+    ]
 
 
 def test_in_a_chat_each_shot_is_an_exchange():

@@ -8,6 +8,7 @@ from typing import Any
 
 from tinyops.config import read_yaml, validating
 from tinyops.errors import InputError
+from tinyops.progress import log
 from tinyops.protocols.prompts import Prompter
 from tinyops.protocols.protocol import ANY_SUBSCENARIO, Protocol
 from tinyops.records import Item
@@ -15,6 +16,13 @@ from tinyops.records import Item
 ProtocolRef = str | Path | Protocol
 ProtocolRefs = ProtocolRef | Mapping[str, ProtocolRef] | None
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("builtin").glob("*.yaml"))}
+_NAMES = ", ".join(BUILT_IN)
+_WAYS_OF_GRADING = {
+    "compare": {"compare", "cues"},
+    "grader": {"grader", "categories"},
+    "judge": {"judge", "categories"},
+}
+"""The keys of `scoring` that belong to each."""
 
 
 def load_protocol(ref: ProtocolRef) -> Protocol:
@@ -35,27 +43,52 @@ def load_protocol(ref: ProtocolRef) -> Protocol:
         return ref
     path = BUILT_IN.get(str(ref), Path(ref))
     if not path.is_file():
-        raise InputError(f"No protocol {str(ref)!r}. Give a YAML file or one of: {', '.join(BUILT_IN)}.")
+        raise InputError(f"No protocol {str(ref)!r}. Give a YAML file or one of: {_NAMES}.")
     with validating(path):
         return Protocol.model_validate({"name": path.stem} | _content(path))
 
 
-def _content(path: Path) -> dict[str, Any]:
-    """Return a protocol file's keys, merged over those of the built-in protocol that it extends."""
+def _content(path: Path, extending: tuple[Path, ...] = ()) -> dict[str, Any]:
+    """Return a protocol file's keys, merged over those of the protocol that it extends.
+
+    `extending` are the files that led to this one.
+    """
+    if any(map(path.samefile, extending)):
+        raise InputError(f"Protocols extend each other in a circle: {' extends '.join(map(str, (*extending, path)))}.")
     content = read_yaml(path)
     if not isinstance(content, dict):
         raise InputError(f"{path} must hold `key: value` lines, with a prompt and a scoring.")
-    if (name := content.pop("extends", None)) is None:
+    if (ref := content.pop("extends", None)) is None:
         return content
-    if str(name) not in BUILT_IN:
-        raise InputError(f"{path} extends {name!r}. Name one of: {', '.join(BUILT_IN)}.")
-    base = _content(BUILT_IN[name])
-    inherited, own = base["scoring"], content.get("scoring")
-    if isinstance(own, dict) and own.get("kind", inherited["kind"]) == inherited["kind"]:
-        if own.keys() & {"grader", "judge"}:
-            inherited.pop("compare", None)
-        content["scoring"] = inherited | own
+    if not (base_path := BUILT_IN.get(str(ref), path.parent / str(ref))).is_file():
+        raise InputError(f"{path} extends {ref!r}, and there is no {base_path}. Name a file or one of: {_NAMES}.")
+    base = _content(base_path, (*extending, path))
+    base.pop("name", None)
+    inherited, own = base.get("scoring"), content.get("scoring")
+    if isinstance(inherited, dict) and isinstance(own, dict):
+        content["scoring"] = _merged_scoring(inherited, own)
     return base | content
+
+
+def _merged_scoring(inherited: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+    """Return `own` over `inherited`. Another kind inherits nothing, and a way of grading replaces the earlier one."""
+    if "kind" in own and own["kind"] != inherited.get("kind", own["kind"]):
+        return own
+    kept = {key for way in own.keys() & _WAYS_OF_GRADING.keys() for key in _WAYS_OF_GRADING[way]}
+    dropped = set().union(*_WAYS_OF_GRADING.values()) - kept if kept else set()
+    return {key: value for key, value in inherited.items() if key not in dropped} | own
+
+
+def chat_protocol(protocol: Protocol) -> Protocol:
+    """Return the protocol by which a chat model is asked in place of this one.
+
+    That is the chat variant of an unaltered built-in protocol, and any other protocol through the chat template.
+    """
+    name = f"{protocol.name}_chat"
+    if name in BUILT_IN and protocol.model_copy(update={"examples": {}}).digest == load_protocol(protocol.name).digest:
+        variant = load_protocol(name)
+        return variant.model_copy(update={"examples": protocol.examples if variant.shots else {}})
+    return protocol.model_copy(update={"chat": True})
 
 
 def assign_protocols(
@@ -64,7 +97,7 @@ def assign_protocols(
     """Return each scenario's protocol with its shots drawn, after checking it on every item that has text.
 
     `protocol` is one for all scenarios, or one per scenario. Without one, a scenario takes the built-in protocol
-    of its own name if there are examples for its shots.
+    of its own name if that suits its items and there are examples for its shots.
     """
     by_scenario: dict[str, list[Item]] = {}
     for item in items:
@@ -85,12 +118,24 @@ def assign_protocols(
         pool = [example for example in examples if example.scenario in ("", scenario)]
         if ref is None and chosen.shots and not examples and shots is None:
             continue
-        assigned[scenario] = _with_examples(chosen, members, pool) if pool else chosen
-        prompter = Prompter(assigned[scenario])
-        for item in members:
-            if item.fields:
-                prompter(item)
+        chosen = _with_examples(chosen, members, pool) if pool else chosen
+        try:
+            _check(chosen, members)
+        except InputError as error:
+            if ref is not None or examples or shots is not None:
+                raise
+            # Nobody asked for a protocol, and the scenario may merely share its name.
+            log.warning("%s So %r has no protocol.", error, scenario)
+        else:
+            assigned[scenario] = chosen
     return assigned
+
+
+def _check(protocol: Protocol, items: Sequence[Item]) -> None:
+    prompter = Prompter(protocol)
+    for item in items:
+        if item.fields:
+            prompter(item)
 
 
 def _with_examples(protocol: Protocol, items: Sequence[Item], pool: Sequence[Item]) -> Protocol:
@@ -102,6 +147,9 @@ def _with_examples(protocol: Protocol, items: Sequence[Item], pool: Sequence[Ite
     examples = {}
     for subscenario in sorted({item.subscenario for item in items}):
         if own := [example for example in unseen if example.subscenario == subscenario]:
+            if len(own) < protocol.shots:  # MMLU has shots that are items of another subject, which never sees them
+                shown_to = {_identity(item) for item in items if item.subscenario == subscenario}
+                own = [one for one in pool if one.subscenario == subscenario and _identity(one) not in shown_to]
             examples[subscenario] = _draw(own, protocol.shots)
         else:
             general = [example for example in unseen if example.subscenario in ("", example.scenario)]

@@ -11,10 +11,13 @@ from pydantic import ConfigDict, model_validator
 
 from tinyops.config import Frozen
 from tinyops.errors import InputError, first_line
+from tinyops.protocols import ifeval
 from tinyops.records import Item
 
 ENTRY_POINTS = "tinyops.graders"
 GradeFunction = Callable[[Item, str], float | str | None]
+_BUILT_IN: dict[str, Callable[[], dict[str, GradeFunction]]] = {"lm_eval.ifeval": ifeval.versions}
+"""What loads each grader that comes with tinyops."""
 _registered: dict[str, dict[str, GradeFunction]] = {}
 
 
@@ -75,11 +78,13 @@ def _versions(name: str) -> dict[str, GradeFunction]:
     """Return a grader's functions by version, with the latest last. Registered ones hide an installed one."""
     if name in _registered:
         return _registered[name]
+    if name in _BUILT_IN:
+        return _BUILT_IN[name]()
     installed = entry_points(group=ENTRY_POINTS)
     if name not in installed.names:
         raise InputError(
             f"No grader {name!r} is installed. Install a package with that entry point in {ENTRY_POINTS!r}, or call "
-            f"`tinyops.register_grader`. Known: {', '.join(sorted({*installed.names, *_registered})) or 'none'}."
+            f"`tinyops.register_grader`. Known: {', '.join(sorted({*installed.names, *_registered, *_BUILT_IN}))}."
         )
     try:
         function = installed[name].load()
