@@ -9,7 +9,7 @@ HASH_FIELD = "text_hash"
 """An item that comes without its text keeps the hash of that text in this field."""
 
 QUESTION_FIELDS = ("question", "problem", "sentence", "ctx_a", "instruction", "goal", "prompt", "input", "query")
-_PASSAGE_FIELDS = ("passage", "context", "article")
+_PASSAGE_FIELDS = ("passage", "context", "article", "narrative")
 _CHOICE_FIELDS = ("endings", "choices", "options")  # lm-eval rewrites HellaSwag's endings as its `choices`
 
 

@@ -1,6 +1,6 @@
 """A bank that holds only hashes gets its items' text from a file, or from the benchmark's data set on the hub."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cache
@@ -11,14 +11,13 @@ from tinyops.bank.revision import revised
 from tinyops.errors import BankError, InputError
 from tinyops.progress import log
 from tinyops.readers.identity import HASH_FIELD, text_hash
-from tinyops.readers.items import read_examples
 from tinyops.readers.tables import Source
 from tinyops.records import Item
+from tinyops.workflows.banks.benchmark_fields import asked_fields
 from tinyops.workflows.banks.text_cache import TextCache
 
 MOST_CHANGED = 0.05
 """The share of a scenario's items that may be revised or removed, and likewise added, in the same benchmark."""
-_ASKED_FIELDS = ("question", "choices", "answer")
 
 
 def has_text(item: Item) -> bool:
@@ -34,23 +33,28 @@ def with_text(bank: Bank, items: Source | None, kept: TextCache, adding: bool = 
     """
     if items is not None and all(map(has_text, bank.items)):
         raise InputError("The bank has its items' text already. Leave out --items, or --bank.")
-    texts = kept.items() if items is None else read_examples(items)
+    texts = kept.items() if items is None else kept.read_copy(items, "items")
     if not texts:
         return bank
-    by_id, by_hash = {text.item_id: text for text in texts}, {text_hash(text.fields): text for text in texts}
+    by_id = {text.item_id: text for text in texts}
+    by_hash: dict[str | None, deque[Item]] = {}
+    for text in texts:
+        by_hash.setdefault(text_hash(text.fields), deque()).append(text)
 
     def filled(item: Item) -> Item:
         text, wanted = by_id.get(item.item_id), item.fields.get(HASH_FIELD)
         if has_text(item) or not wanted:
             return item if has_text(item) or not text else replace(item, fields=text.fields)
-        text = text if text and text_hash(text.fields) == wanted else by_hash.get(wanted)
-        return _asking(item, text) if text else item
+        if not (alike := by_hash.get(wanted)):
+            return item
+        alike.rotate(-1)  # a benchmark may hold one text twice with different answers, so each is taken in turn
+        return _asking(item, text if text and text in alike else alike[-1])
 
     matched = replace(bank, items=tuple(map(filled, bank.items)))
     place = "The benchmark's text" if items is None else str(items) if isinstance(items, str | Path) else "The table"
     _check_few_are_lacking(matched, place)
     known = {item.fields.get(HASH_FIELD) for item in bank.items}
-    strangers = [text for digest, text in by_hash.items() if digest and digest not in known]
+    strangers = [alike[-1] for digest, alike in by_hash.items() if digest and digest not in known]
     current = _as_of_today(matched, strangers, kept.scenarios if adding else (), place)
     if items is not None:
         kept.keep_items(current.items)
@@ -59,7 +63,7 @@ def with_text(bank: Bank, items: Source | None, kept: TextCache, adding: bool = 
 
 def _asking(item: Item, text: Item) -> Item:
     # The same fields from any copy, so that a run may begin with one and go on with another.
-    return replace(item, fields={name: text.fields[name] for name in _ASKED_FIELDS if name in text.fields})
+    return replace(item, fields=asked_fields(item.scenario, text))
 
 
 def _check_few_are_lacking(bank: Bank, place: str) -> None:

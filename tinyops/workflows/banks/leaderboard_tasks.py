@@ -1,0 +1,54 @@
+"""The Open LLM Leaderboard v2 kept some of its prompts in lm-eval's task files, and not in the data sets."""
+
+from collections.abc import Callable
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from tinyops.config import read_yaml
+from tinyops.errors import InputError, TinyopsError
+from tinyops.records import Item
+
+
+class MissingExtraError(TinyopsError, ImportError):
+    """lm-eval is not installed, which is no fault of the item that was being read."""
+
+
+def bbh_task(name: str) -> dict[str, Any]:
+    """Return the settings of one task of BIG-Bench Hard, which hold its description, its choices and its shots."""
+    if name not in (tasks := _bbh_tasks()):
+        raise InputError(f"its subscenario is {name!r}, and must be a task such as 'snarks'")
+    return tasks[name]
+
+
+@cache
+def _bbh_tasks() -> dict[str, dict[str, Any]]:
+    files = sorted((_folder("bbh's descriptions, choices and shots") / "bbh_mc").glob("[a-z]*.yaml"))
+    return {file.stem: read_yaml(file) for file in files}
+
+
+def _bbh_shots() -> list[Item]:
+    return [
+        Item(f"{name} {number}", "bbh", name, shot)
+        for name, task in _bbh_tasks().items()
+        for number, shot in enumerate(task["fewshot_config"]["samples"])
+    ]
+
+
+def _math_shots() -> list[Item]:
+    _folder("math_hard's shots")
+    from lm_eval.tasks.leaderboard.math.utils import list_fewshot_samples
+
+    return [Item(f"example {number}", "math_hard", "", shot) for number, shot in enumerate(list_fewshot_samples())]
+
+
+def _folder(wanted: str) -> Path:
+    """Return where lm-eval has the leaderboard's tasks, without importing it."""
+    if not ((spec := find_spec("lm_eval")) and spec.origin):
+        raise MissingExtraError(f"{wanted} come from lm-eval, which is missing. Run `pip install 'tinyops[lm-eval]'`.")
+    return Path(spec.origin).parent / "tasks" / "leaderboard"
+
+
+SHOTS: dict[str, Callable[[], list[Item]]] = {"bbh": _bbh_shots, "math_hard": _math_shots}
+"""What reads each scenario's solved examples."""
