@@ -20,16 +20,27 @@ from tinyops.workflows.banks.prepare import BankOptions
 from tinyops.workflows.banks.resolve import BUILT_IN
 from tinyops.workflows.banks.text_cache import TextCache
 
-PUBLIC = {"arc_challenge": 1172, "gsm8k": 1319, "mmlu_pro": 12032}
+CALIBRATED = {"arc_challenge": 1172, "gsm8k": 1319, "mmlu_pro": 12032}
+CALIBRATED |= {"math500": 500, "ifeval": 541, "bbh": 5761, "musr": 756, "math_hard": 894}
+PUBLIC = CALIBRATED | {"mmlu": 14042, "hellaswag": 10042, "winogrande": 1267, "truthfulqa": 817}
 
 
 def test_ready_banks_are_small_and_hold_no_text():
-    assert sum(file.stat().st_size for folder in BUILT_IN.values() for file in folder.iterdir()) < 10e6
+    assert sum(file.stat().st_size for folder in BUILT_IN.values() for file in folder.iterdir()) < 15e6
     for name, size in PUBLIC.items():
         bank = tinyops.load_bank(name)
         assert [set(item.fields) for item in bank.items] == [{"text_hash"}] * size
-        assert bank.protocols == {name: tinyops.load_protocol(name)}
-        assert bank.about.keys() == {"credit", "protocol_match"}
+        assert bank.protocols == {name: tinyops.load_protocol("hellaswag_cleaned" if name == "hellaswag" else name)}
+        assert "credit" in bank.about
+        assert ("protocol_match" in bank.about) == bank.is_calibrated(name) == (name in CALIBRATED)
+
+
+def test_the_list_says_what_each_built_in_bank_can_do(cli):
+    listed = {one["scenario"]: one for one in json.loads(cli("bank", "list", "--json").stdout)["built_in_scenarios"]}
+    assert {name: listed[name]["items"] for name in PUBLIC} == PUBLIC
+    assert 0 < listed["bbh"]["error"] < listed["bbh"]["random_error"]
+    assert (listed["ifeval"]["models"], listed["ifeval"]["chat_protocol"]) == (429, "ifeval_chat")
+    assert (listed["mmlu"]["models"], listed["mmlu"]["error"], listed["mmlu"]["chat_protocol"]) == (0, None, "mmlu")
 
 
 def test_banks_combine():

@@ -1,5 +1,6 @@
 """This module holds `tinyops bank list`, `diff`, `promote` and `rescore`."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -8,9 +9,10 @@ from typer import Argument, Option
 from tinyops.cli import options
 from tinyops.cli.command import command
 from tinyops.cli.output import Output
-from tinyops.cli.tables import result_notes, steps_table, table
+from tinyops.cli.tables import points, result_notes, steps_table, table
 
 if TYPE_CHECKING:
+    from tinyops.workflows.banks.overview import Overview
     from tinyops.workflows.banks.prepare import BankOptions
     from tinyops.workflows.services import Services
 
@@ -23,16 +25,38 @@ def list_versions(
 ) -> Output:
     """List the built-in banks, and the versions in MLflow."""
     from tinyops.bank.ref import BUILT_IN
+    from tinyops.workflows.banks.overview import overview
 
     versions, built_in = services.banks.describe(name), [] if name else list(BUILT_IN)
     columns = "ref", "aliases", "created", "digest", "parent", "models", "method", "anchors", "error"
     rows = [[_brief(version.get(column)) for column in columns] for version in versions]
-    shown = [
-        table([column.capitalize() for column in columns], rows) if rows else f"No bank is in {services.store.name}."
+    scenarios = [scenario for one in built_in for scenario in overview(one)]
+    shown = _built_in_table(scenarios) if scenarios else []
+    if rows:
+        shown.append(table([column.capitalize() for column in columns], rows, "In MLflow"))
+    else:
+        shown.append(f"No bank is in {services.store.name}.")
+    data = {"built_in": built_in, "built_in_scenarios": list(map(asdict, scenarios)), "versions": versions}
+    return Output(data, shown)
+
+
+def _built_in_table(scenarios: Sequence[Overview]) -> list[Any]:
+    rows = [
+        [
+            one.bank if one.bank == one.scenario else f"{one.bank}: {one.scenario}",
+            one.items,
+            one.models,
+            one.error and f"{points(one.error)} / {points(one.random_error)}" + "*" * one.asks_random_items,
+            one.protocol,
+            "template" if one.chat_protocol == one.protocol else one.chat_protocol,
+        ]
+        for one in scenarios
     ]
-    return Output(
-        {"built_in": built_in, "versions": versions}, shown + [f"Built in: {', '.join(built_in)}"] * (not name)
+    notes = (
+        "Error: in points, on held-out models, with the bank / with as many random items. A bank with a * or with no "
+        "models asks stratified random items. template: the same protocol, through the chat template."
     )
+    return [table(["Bank", "Items", "Models", "Error", "Protocol", "With --chat"], rows, "Built in"), notes]
 
 
 @command()
