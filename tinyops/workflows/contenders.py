@@ -83,7 +83,8 @@ def open_bank(services: Services, choice: BankOptions, contenders: Sequence[Cont
     pinned = banks[0]
     if pinned.ref.kind in ("items", "object"):
         raise BankError(f"The run was scored on {pinned.ref}. Give --items and --protocol again, or give --bank.")
-    prepared = replace(choice, bank=pinned.ref, weighting=pinned.lasting_weighting).open(services)
+    as_pinned = replace(choice, bank=pinned.ref, weighting=pinned.lasting_weighting, earlier_protocols=pinned.protocols)
+    prepared = as_pinned.open(services)
     if choice == BankOptions() and not services.settings.weighting and prepared.identity.digest != pinned.digest:
         raise BankError(
             f"The run was scored with {pinned.ref} under other options, or that bank has changed since. "

@@ -15,11 +15,10 @@ from tinyops.errors import BankError, InputError
 from tinyops.procedures.fit.fit_bank import bank_without_reference
 from tinyops.procedures.fit.reweight import reweighted
 from tinyops.protocols import extractors
-from tinyops.protocols.catalog import ProtocolRefs, assign_protocols, load_protocol
+from tinyops.protocols.catalog import ProtocolRefs, assign_protocols, chat_protocol, load_protocol
 from tinyops.protocols.generation import Generation
 from tinyops.protocols.prompts import Prompt, Prompter
 from tinyops.protocols.protocol import Protocol
-from tinyops.readers.items import read_examples
 from tinyops.readers.tables import Source
 from tinyops.records import Answer, Item, Weighting
 from tinyops.workflows.banks.item_text import has_text, with_text
@@ -101,6 +100,9 @@ class BankOptions:
     weighting: Weighting | None = None
     """The weighting of an earlier series, which holds unless the settings name another."""
 
+    earlier_protocols: str = ""
+    """The protocols of an earlier series, as its `BankIdentity` names them. `chat` replaces none of these."""
+
     def open(self, services: Services, run_log: RunLog | None = None) -> PreparedBank:
         """Load and prepare the bank. With a run, it must be the bank that the run began with."""
         pinned = run_log.pinned_bank() if run_log else None
@@ -135,13 +137,18 @@ class BankOptions:
         kept = TextCache(bank, services.settings)
         # Release 0.1 left out the items that a benchmark had gained.
         bank = with_text(bank, self.items, kept, adding=not (pinned and pinned.is_of_first_release))
+        if self.chat and not self.protocol and self.shots is None:
+            # Release 0.1 sent the bank's own protocol through the chat template, and its runs go on that way.
+            begun = f", {pinned.protocols if pinned else self.earlier_protocols}"
+            free = {name: one for name, one in bank.protocols.items() if f", {one.name} " not in begun}
+            bank = bank.under({name: chat_protocol(one) for name, one in free.items()})
         # A bank that ships no text has no shots either, so the ones that it gets now are its own.
         unshot = {name: one for name, one in bank.protocols.items() if one.shots and not one.examples}
         if not (unshot or self.protocol or self.fewshot is not None or self.shots is not None):
             return bank, fixed_ref
         wanted = self.protocol or bank.protocols
         if self.fewshot is not None:
-            examples: Sequence[Item] = read_examples(self.fewshot)
+            examples: Sequence[Item] = kept.read_copy(self.fewshot, "examples")
         else:
             shots = (
                 self.shots
