@@ -41,6 +41,7 @@ def test_the_variant_needs_no_shots_and_yields_to_a_protocol_or_shots_that_are_n
     assert asked_by(shots=2) == ("gsm8k", True, 2)
 
 
+@pytest.mark.servers
 def test_a_run_of_the_first_release_goes_on_through_the_template(cli, services, run_id, tmp_path, monkeypatch, bank):
     bank.save(tmp_path / "bank")
     first, second = (save_tiny(tmp_path / f"checkpoint-{step}", seed=step) for step in (1, 2))
