@@ -2,7 +2,7 @@
 
 import hashlib
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from importlib.metadata import entry_points
 from typing import Any
@@ -16,7 +16,7 @@ from tinyops.records import Item
 
 ENTRY_POINTS = "tinyops.graders"
 GradeFunction = Callable[[Item, str], float | str | None]
-_BUILT_IN: dict[str, Callable[[], dict[str, GradeFunction]]] = {"lm_eval.ifeval": ifeval.versions}
+_BUILT_IN: dict[str, Callable[[], Mapping[str, GradeFunction]]] = {"lm_eval.ifeval": ifeval.versions}
 """What loads each grader that comes with tinyops."""
 _registered: dict[str, dict[str, GradeFunction]] = {}
 
@@ -74,7 +74,7 @@ def register_grader(function: GradeFunction, name: str | None = None, version: s
     return grader
 
 
-def _versions(name: str) -> dict[str, GradeFunction]:
+def _versions(name: str) -> Mapping[str, GradeFunction]:
     """Return a grader's functions by version, with the latest last. Registered ones hide an installed one."""
     if name in _registered:
         return _registered[name]

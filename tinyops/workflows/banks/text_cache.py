@@ -58,8 +58,8 @@ class TextCache:
         """Read a local copy: a table, a YAML mapping, or a folder that holds a built-in benchmark's data set."""
         is_folder = isinstance(copy, str | Path) and Path(copy).is_dir()
         parts = _sources(self._sole_scenario, kind) if is_folder else []
-        sources = [part.model_copy(update={"source": str(copy)}) for part in parts] or [copy]
-        rows = (row for source in sources for row in read_examples(source))
+        sources: list[Source | ItemSource] = [part.model_copy(update={"source": str(copy)}) for part in parts]
+        rows = (row for source in sources or [copy] for row in read_examples(source))
         return [
             item
             for scenario, own in groupby(rows, lambda row: row.scenario or self._sole_scenario)
