@@ -1,4 +1,7 @@
-"""Make the built-in banks of public benchmarks: `python benchmarks/ready_banks.py [NAME ...]`, by default all."""
+"""Make the built-in banks of public benchmarks: `python benchmarks/ready_banks.py NAME ...`.
+
+Runs are tied to a bank's content hash, so a released bank that is made again must first be kept under another name.
+"""
 
 import argparse
 import os
@@ -6,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pandas as pd
+from sources import SOURCES, responses_of
 
 import tinyops
 from tinyops.bank.bank import Bank
@@ -25,7 +29,9 @@ class Recipe:
     items: str
     credit: str
     matrix: str | None = None
-    """The folder of the reference models' responses, if there are any."""
+    """The folder of the reference models' responses, if there are any. `sources.py` adds those of other sources."""
+    source: tuple[str, str] | None = None
+    """Who evaluated them, and how."""
     protocol_match: str | None = None
     protocol: str | None = None
     """By default, the built-in protocol of the bank's name."""
@@ -39,6 +45,7 @@ _LEADERBOARD_V2 = (
     "Results of the Open LLM Leaderboard v2, as collected in socialfoundations/benchmark-prediction (MIT), and put in "
     "order by way of Kinds-of-Intelligence-CFI/PredictaBoard."
 )
+_V2_SOURCE = "Open LLM Leaderboard v2", "its task in lm-eval"
 _V2_ITEMS = "matrices/leaderboard_v2_text/items.jsonl"
 _MIXED_TEMPLATES = "Some models were asked through their chat templates, and the source does not say which."
 RECIPES = {
@@ -54,20 +61,22 @@ RECIPES = {
         items="matrices/gsm8k/items.jsonl",
         matrix="gsm8k",
         credit="GSM8K by OpenAI (MIT). Results of the Open LLM Leaderboard v1, as collected in "
-        "marvelcell/TailoredBench.",
-        protocol_match="The same prompt, 5 shots and grading. The leaderboard drew other shots for each item, and "
-        "also stopped at any colon.",
+        "marvelcell/TailoredBench, of WildEval/ZeroEval (Apache-2.0), and of all-the-noises/all-the-noises.github.io.",
+        protocol_match="The leaderboard's have the same prompt, 5 shots and grading, though it drew other shots for "
+        "each item and also stopped at any colon. The others were asked as chat models.",
     ),
     "mmlu_pro": Recipe(
         items="matrices/mmlu_pro/items.jsonl",
         matrix="mmlu_pro",
-        credit="MMLU-Pro and its results by TIGER-AI-Lab (Apache-2.0).",
-        protocol_match="Its authors' 5 worked examples and answer pattern. Their chat models were asked through "
-        "APIs, and an output that names no answer counts as wrong here.",
+        credit="MMLU-Pro and its results by TIGER-AI-Lab (Apache-2.0), by way of aims-foundations/torch_measure (MIT). "
+        "Results of the Open LLM Leaderboard v2, by way of Kinds-of-Intelligence-CFI/PredictaBoard (GPL-3.0).",
+        protocol_match="TIGER-AI-Lab's have its 5 worked examples and answer pattern. Its chat models were asked "
+        "through APIs, and an output that names no answer counts as wrong here. The leaderboard's chose a letter at once.",
     ),
     "math500": Recipe(
         items="matrices/math500/items.jsonl",
         matrix="math500",
+        source=("Latency-Response-Theory-Model", "chain of thought, no shot or one"),
         # Among those below are phi-4 and Llama 3 8B, which solve far more when they are asked otherwise.
         lowest_score=0.02,
         credit="MATH by Hendrycks et al., and OpenAI's 500 of its problems. Results from "
@@ -78,6 +87,7 @@ RECIPES = {
     "ifeval": Recipe(
         items=_V2_ITEMS,
         matrix="leaderboard_v2_text",
+        source=_V2_SOURCE,
         metric="prompt_level_strict_acc",
         credit=f"IFEval by Zhou et al. {_LEADERBOARD_V2}",
         protocol_match=f"The same prompts, token limit and checkers. {_MIXED_TEMPLATES}",
@@ -85,6 +95,7 @@ RECIPES = {
     "bbh": Recipe(
         items="matrices/bbh/items.jsonl",
         matrix="bbh",
+        source=_V2_SOURCE,
         credit="BIG-Bench Hard by Suzgun et al. Results of the Open LLM Leaderboard v2, by way of "
         "Kinds-of-Intelligence-CFI/PredictaBoard (GPL-3.0).",
         protocol_match=f"The same prompts, 3 shots and scoring. {_MIXED_TEMPLATES}",
@@ -92,12 +103,14 @@ RECIPES = {
     "musr": Recipe(
         items=_V2_ITEMS,
         matrix="leaderboard_v2_text",
+        source=_V2_SOURCE,
         credit=f"MuSR by Sprague et al. {_LEADERBOARD_V2}",
         protocol_match=f"The same prompts and scoring. {_MIXED_TEMPLATES}",
     ),
     "math_hard": Recipe(
         items=_V2_ITEMS,
         matrix="leaderboard_v2_text",
+        source=_V2_SOURCE,
         credit=f"MATH by Hendrycks et al. {_LEADERBOARD_V2}",
         protocol_match="The same prompts and 4 shots, on five of the seven subjects: the source has neither algebra "
         "nor counting and probability. The grading seems to have demanded the shots' closing sentence, since strong "
@@ -121,7 +134,7 @@ def make(name: str, recipe: Recipe) -> Bank:
     protocol = tinyops.load_protocol(recipe.protocol or name)
     # The items are checked against the protocol without its shots, which come with the text.
     if recipe.matrix:
-        responses = _responses(recipe.matrix, list(items.item_id), recipe.lowest_score)
+        responses = responses_of(name) if name in SOURCES else _responses(recipe, list(items.item_id))
         bank = tinyops.fit_bank(responses, items, protocol=protocol, shots=0)
     else:
         bank = tinyops.new_bank(items, protocol, shots=0)
@@ -135,16 +148,17 @@ def make(name: str, recipe: Recipe) -> Bank:
     return replace(bank, items=hashed, protocols={name: protocol}, about=known)
 
 
-def _responses(matrix: str, item_ids: list[str], lowest_score: float) -> pd.DataFrame:
-    table = pd.read_parquet(DATA / "matrices" / matrix / "responses.parquet")
+def _responses(recipe: Recipe, item_ids: list[str]) -> pd.DataFrame:
+    table = pd.read_parquet(DATA / "matrices" / str(recipe.matrix) / "responses.parquet")
     labels = [name for name in LABELS if name in table]
-    return table.loc[table[item_ids].astype(float).mean(axis=1) >= lowest_score, labels + item_ids]
+    table = table.loc[table[item_ids].astype(float).mean(axis=1) >= recipe.lowest_score, labels + item_ids]
+    return table.assign(source=recipe.source[0], protocol=recipe.source[1]) if recipe.source else table
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", choices=list(RECIPES))
-    for name in parser.parse_args().names or RECIPES:
+    parser.add_argument("names", nargs="+", choices=list(RECIPES))
+    for name in parser.parse_args().names:
         make(name, RECIPES[name]).save(BUILT_IN / name)
         print(name, f"{sum(file.stat().st_size for file in (BUILT_IN / name).iterdir()) / 1e6:.1f} MB", flush=True)
 

@@ -30,7 +30,7 @@ def overview(name: str) -> list[Overview]:
     bank, found = read_bank(BUILT_IN[name]), []
     for scenario, part in bank.columns.items():
         fit, protocol = bank.fits[scenario], bank.protocols[scenario]
-        check = next((one for one in fit.checks if (one.held_out, one.anchors) == ("families", fit.anchors)), None)
+        check = fit.check()
         found.append(
             Overview(
                 bank=name,
@@ -39,7 +39,7 @@ def overview(name: str) -> list[Overview]:
                 models=len(bank.reference_scores(scenario)),
                 error=check.error if check else None,
                 random_error=check.random_error if check else None,
-                asks_random_items=bank.asks_random_items(scenario),
+                asks_random_items=not bank.picks_items(scenario),
                 protocol=protocol.name,
                 chat_protocol=chat_protocol(protocol).name,
             )
