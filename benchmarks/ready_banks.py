@@ -71,7 +71,8 @@ RECIPES = {
         credit="MMLU-Pro and its results by TIGER-AI-Lab (Apache-2.0), by way of aims-foundations/torch_measure (MIT). "
         "Results of the Open LLM Leaderboard v2, by way of Kinds-of-Intelligence-CFI/PredictaBoard (GPL-3.0).",
         protocol_match="TIGER-AI-Lab's have its 5 worked examples and answer pattern. Its chat models were asked "
-        "through APIs, and an output that names no answer counts as wrong here. The leaderboard's chose a letter at once.",
+        "through APIs, and an output that names no answer counts as wrong here. The leaderboard's chose a "
+        "letter at once.",
     ),
     "math500": Recipe(
         items="matrices/math500/items.jsonl",
