@@ -13,6 +13,8 @@ from tinyops.protocols.prompts import Prompter
 from tinyops.records import Item
 
 _IGNORED = -100
+FROZEN_SHARE = 0.5
+"""This share of the layers, from the first, is not trained, which saves their backward pass."""
 
 
 class FineTuning:
@@ -23,6 +25,8 @@ class FineTuning:
         self._model = AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32)
         self._model.get_input_embeddings().requires_grad_(False)
         self._model.get_output_embeddings().requires_grad_(False)
+        layers = getattr(self._model.base_model, "layers", torch.nn.ModuleList())
+        layers[: int(FROZEN_SHARE * len(layers))].requires_grad_(False)
         trained = [parameter for parameter in self._model.parameters() if parameter.requires_grad]
         self._optimizer = torch.optim.AdamW(trained, lr=learning_rate, fused=True)
         self._warm_up = torch.optim.lr_scheduler.LinearLR(self._optimizer, start_factor=0.25, total_iters=3)
