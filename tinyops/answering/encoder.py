@@ -1,12 +1,15 @@
 """This module turns prompts into an engine's requests, in one model's token ids."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from random import Random
 from typing import Any
 
 import xxhash
 
 from tinyops.answering.chat import Turn, chat_text, read_turn
+from tinyops.answering.task_replies import TaskReading, special_tokens
 from tinyops.answering.tokenising import CachedTokenizer
 from tinyops.engines.engine import GenerationRequest, Request, ScoreRequest, Tokens, common_length
 from tinyops.errors import InputError
@@ -28,6 +31,8 @@ class EncodedPrompt:
     text: str
     requests: tuple[Request, ...]
     truncated: bool
+    reading: TaskReading | None = None
+    """How to read the replies, if the prompt is a task's. It may then have further requests."""
 
 
 class Encoder:
@@ -52,16 +57,21 @@ class Encoder:
         self._adds_bos = tokenizer("a")["input_ids"][:1] == [tokenizer.bos_token_id]
         self._own_markup = " ".join([str(tokenizer.chat_template), *tokenizer.get_added_vocab()])
         self._turns: dict[str, Turn] = {}
+        self._special_tokens = cache(partial(special_tokens, tokenizer))
 
     def encode(self, prompts: Sequence[Prompt], seed: int = 0, trial: int = 0) -> list[EncodedPrompt]:
         """Return each prompt with its requests. `seed` and `trial` decide the samples of a protocol that samples."""
         pairs = [self._pairs(prompt) for prompt in prompts]
         self.tokens.prepare(pair for item in pairs for pair in item)
-        return [
+        encoded = [
             self._for_generation(prompt, prompt.protocol.scoring, item[0][0], seed, trial)
             if isinstance(prompt.protocol.scoring, Generation)
             else self._for_scoring(prompt, item)
             for prompt, item in zip(prompts, pairs, strict=True)
+        ]
+        return [
+            self._for_task(one, item) if one.prompt.protocol.task else one
+            for one, item in zip(encoded, pairs, strict=True)
         ]
 
     def _pairs(self, prompt: Prompt) -> list[tuple[str, str]]:
@@ -70,8 +80,8 @@ class Encoder:
             return [(self._text(prompt, prompt.question), "")]
         pairs = []
         for option in prompt.options:
-            context = self._text(prompt, option.context)
-            if prompt.protocol.chat:
+            context = "" if option.alone else self._text(prompt, option.context)
+            if prompt.protocol.chat and not prompt.protocol.task:  # lm-eval splits a chat as it does plain text
                 pairs.append((context, option.continuation))
             else:  # a token takes the space before it along, so the context must not end in one
                 kept = context.rstrip()
@@ -110,6 +120,24 @@ class Encoder:
         )
         return EncodedPrompt(prompt, text, (request,), truncated)
 
+    def _for_task(self, encoded: EncodedPrompt, pairs: list[tuple[str, str]]) -> EncodedPrompt:
+        """Add the requests that a task makes beyond the usual ones, and say how its replies are read."""
+        prompt, first = encoded.prompt, encoded.requests[0]
+        if isinstance(scoring := prompt.protocol.scoring, Generation):
+            assert isinstance(first, GenerationRequest)
+            seeds = Random(first.seed).sample(range(2**32), prompt.repeats - 1)
+            further = [replace(first, seed=seed if first.temperature else 0) for seed in seeds]
+            reading = TaskReading(hidden=self._special_tokens(scoring.thinking_tags))
+            return replace(encoded, requests=(first, *further), reading=reading)
+        # No engine says whether a choice is the greedy one, so the model generates as many tokens as it has.
+        scored = [one for one in encoded.requests if isinstance(one, ScoreRequest) and prompt.needs_greedy]
+        further = [GenerationRequest(one.tokens[: -one.scored], one.scored, shared=one.shared) for one in scored]
+        texts = tuple(
+            {self.tokenizer.decode(one.tokens[-one.scored :]), text}
+            for one, (_, text) in zip(scored, pairs, strict=False)
+        )
+        return replace(encoded, requests=(*encoded.requests, *further), reading=TaskReading(greedy_texts=texts))
+
     def _fit(self, prompt: Prompt, context: Tokens, room: int) -> tuple[Tokens, int, bool]:
         """Return the context with its BOS, cut from the left to `room`, its shared length and whether it was cut."""
         start = self._start(prompt, context)
@@ -135,11 +163,11 @@ class Encoder:
         if not prompt.protocol.chat:
             return prompt.text(question)
         text = chat_text(self.tokenizer, prompt, question)
-        if not prompt.options:
+        if not (prompt.options or prompt.reply_start):
             return text
         if opened := left_open(text, USUAL_TAGS):  # a choice is an answer, not a thought
-            return f"{text}\n{opened[1]}\n\n"
-        return text + self._turn(prompt.protocol).opening
+            return f"{text}\n{opened[1]}\n\n{prompt.reply_start}"
+        return text + self._turn(prompt.protocol).opening + prompt.reply_start
 
     def _turn(self, protocol: Protocol) -> Turn:
         if not protocol.chat:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import cache
 
 from tinyops.answering.judge import JudgeClient
+from tinyops.answering.task_grading import scored_by_tasks
 from tinyops.errors import EndpointError, GradingError, UnreachableError
 from tinyops.procedures.measure.observations import MOST_MISSING
 from tinyops.progress import log
@@ -32,18 +33,22 @@ class Grading:
         self._failed: Counter[str] = Counter()
 
     def prepare(self, protocols: Iterable[Protocol]) -> None:
-        """Refuse a grader or a judge that is not at hand, before a model runs in vain."""
-        for scoring in (protocol.scoring for protocol in protocols if isinstance(protocol.scoring, Generation)):
-            if scoring.grader:
-                self._marker.function(scoring.grader)
-            if scoring.judge:
-                self._judge()
+        """Refuse a task, a grader or a judge that is not at hand, before a model runs in vain."""
+        for protocol in protocols:
+            if protocol.task:
+                protocol.task.loaded()
+            elif isinstance(scoring := protocol.scoring, Generation):
+                if scoring.grader:
+                    self._marker.function(scoring.grader)
+                if scoring.judge:
+                    self._judge()
 
     def grade(self, prompts: Sequence[Prompt], answers: Sequence[Answer]) -> list[Answer]:
         """Return the answers with their scores, NaN where grading failed. Likelihood answers come scored already."""
         self.prepare(prompt.protocol for prompt in prompts)
         self._given.update(answer.scenario for answer in answers)
         pairs = [(one, replace(answer, prompt_digest=one.digest)) for one, answer in zip(prompts, answers, strict=True)]
+        pairs = scored_by_tasks(pairs)
         graded = []
         pool = ThreadPoolExecutor(self._threads)
         try:
@@ -77,7 +82,9 @@ class Grading:
 
     def _grade(self, prompt: Prompt, answer: Answer) -> Answer:
         scoring = prompt.protocol.scoring
-        if not isinstance(scoring, Generation):
+        if prompt.protocol.task and answer.failure:
+            raise GradingError(answer.failure)
+        if prompt.protocol.task or not isinstance(scoring, Generation):
             return answer
         text, stopped = graded_text(scoring, answer.output, answer.prompt)
         grade = None if text is None else self._mark(prompt, scoring, text)

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 
 import typer
 
-from tinyops.cli.options import BANK, COMMON
+from tinyops.cli.options import BANK, COMMON, TASK
 from tinyops.cli.output import Output, print_output
 from tinyops.errors import TinyopsError
 from tinyops.privacy import set_defaults
@@ -75,9 +75,12 @@ def command(
 
 
 def _bank_options(given: Mapping[str, Any]) -> Any:
+    from tinyops.tasks.choice import TaskChoice
     from tinyops.workflows.banks.prepare import BankOptions
 
-    return BankOptions(**{name: value for name, value in given.items() if value is not None})
+    given = {name: value for name, value in given.items() if value is not None}
+    task = TaskChoice.of(**{name: given.pop(name) for name in TASK if name in given})
+    return BankOptions(**given, task=task)
 
 
 class _Lines(logging.Handler):

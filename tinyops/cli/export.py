@@ -25,8 +25,11 @@ def export(
     """Write a bank's anchors as lm-eval tasks, whose logs `tinyops estimate` reads."""
     from shlex import quote
 
+    from tinyops.workflows.banks.resolve import resolve_bank
+    from tinyops.workflows.banks.task_banks import check_has_no_task
     from tinyops.workflows.harness.export import export_anchors
 
+    check_has_no_task(resolve_bank(services, bank)[0])
     prepared = replace(choice, bank=bank).open(services)
     written = export_anchors(prepared, out)
     weighting = f" --weighting {prepared.weighting}" if prepared.weighting else ""

@@ -15,6 +15,7 @@ from tinyops.cluster.jobs import Job
 from tinyops.privacy import without_logins
 from tinyops.progress import log
 from tinyops.settings import SUBMITTER_VARIABLE, Settings, absolute_store
+from tinyops.tasks.choice import TaskChoice
 
 _UPLOADED = {"bank", "items", "protocol", "fewshot", "policy", "templates", "responses"}
 _ON_SHARED_STORAGE = {"checkpoint", "checkpoints", "folder"}
@@ -70,6 +71,8 @@ def _for_the_cluster(name: str, value: str, files: Path) -> str:
     path = Path(value).expanduser()
     if name == "bank" and (parts := BankRef.parse(value).parts):
         return "+".join(_for_the_cluster(name, str(part), files) for part in parts)
+    if name == "task":  # its file needs those beside it, so it is not uploaded
+        return ",".join(TaskChoice.of(value).tasks)
     if name in _ON_SHARED_STORAGE and (path.exists() or (name == "folder" and "://" not in value)):
         return str(path.absolute())
     if name not in _UPLOADED or not path.exists() or (name == "bank" and not (path / MANIFEST).is_file()):

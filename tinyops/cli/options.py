@@ -14,8 +14,22 @@ Protocol = Annotated[str | None, Option(help="A built-in protocol's name, or a Y
 Fewshot = Annotated[Path | None, Option(help="A file of solved examples to draw shots from.")]
 Shots = Annotated[int | None, Option(min=0, help="The number of shots, in place of the protocol's.")]
 Chat = Annotated[bool, Option("--chat", help="Ask through the checkpoint's chat template.")]
+TASK = {
+    "task": Annotated[list[str] | None, Option(help="An lm-eval task or group, by name or file; may be repeated.")],
+    "metric": Annotated[
+        list[str] | None, Option(help="The task's metric, filter, or METRIC,FILTER. Default: its first usable one.")
+    ],
+    "exact_prompts": Annotated[
+        bool, Option("--exact-prompts", help="Give each item the shots that lm-eval would, not one fixed set.")
+    ],
+    "confirm_run_unsafe_code": Annotated[
+        bool, Option("--confirm-run-unsafe-code", help="Allow a task that runs code which the model writes.")
+    ],
+}
+"""The options of a task, which together are `BankOptions.task`."""
 BANK = {"bank": OptionalBank, "items": Items, "protocol": Protocol, "fewshot": Fewshot, "shots": Shots, "chat": Chat}
-"""The options that say which items are asked, and how. Each is a field of `BankOptions`."""
+"""The options that say which items are asked, and how. Each is a field of `BankOptions`, or of its task."""
+BANK |= TASK
 
 # Settings that a command can offer as flags. Each is also a key of the --config file, and TINYOPS_<NAME>.
 COMMON = {

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from tinyops.workflows.services import Services
 
 
-@command(options.MODEL, options.WEIGHTING, bank=("bank", "items", "protocol", "fewshot"))
+@command(options.MODEL, options.WEIGHTING, bank=("bank", "items", "protocol", "fewshot", *options.TASK))
 def prompts(
     services: Services,
     choice: BankOptions,

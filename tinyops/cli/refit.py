@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _BUDGET = {"refit_items": Annotated[int | None, Option(help="The most items to ask of all checkpoints together.")]}
 
 
-@command(options.MODEL, options.SERIES, _BUDGET, bank=("items", "fewshot"))
+@command(options.MODEL, options.SERIES, _BUDGET, bank=("items", "fewshot", *options.TASK))
 def refit(
     services: Services,
     choice: BankOptions,

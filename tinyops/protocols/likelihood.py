@@ -21,6 +21,8 @@ class Option(NamedTuple):
     context: str
     continuation: str
     right: bool
+    alone: bool = False
+    """Whether it is scored with no prompt at all, as a task's mutual information needs."""
 
 
 class Likelihood(Frozen):
@@ -40,7 +42,9 @@ class Likelihood(Frozen):
         return 1
 
     def _chosen(self, options: Sequence[Option], log_likelihoods: np.ndarray) -> Option:
-        return options[int(np.argmax(log_likelihoods / [self.divisor(option) for option in options]))]
+        with np.errstate(divide="ignore"):  # a task may have an empty choice
+            values = log_likelihoods / [self.divisor(option) for option in options]
+        return options[int(np.argmax(np.where([option.alone for option in options], -np.inf, values)))]
 
     def score(self, options: Sequence[Option], log_likelihoods: np.ndarray) -> float:
         return float(self._chosen(options, log_likelihoods).right)
@@ -51,7 +55,7 @@ class Likelihood(Frozen):
         return {
             "score": self.score(options, log_likelihoods),
             "output": self._chosen(options, log_likelihoods).label,
-            "right_log_probability": float(np.logaddexp.reduce(right)),
+            "right_log_probability": float(np.logaddexp.reduce(right)) if len(right) else None,
         }
 
 

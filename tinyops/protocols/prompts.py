@@ -33,6 +33,12 @@ class Prompt:
     expected: tuple[str, ...] = ()
     """The right answers or a judge's reference, under a generation protocol."""
     rubric: str = ""
+    reply_start: str = ""
+    """The words that a task has the model's turn in a chat begin with."""
+    repeats: int = 1
+    """How many outputs a task wants, for a vote or pass@k."""
+    needs_greedy: bool = False
+    """Whether a task's score depends on which options greedy decoding would give."""
 
     @property
     def digest(self) -> str:
@@ -40,7 +46,8 @@ class Prompt:
         how = self.protocol.model_dump(include=_FORMAT, exclude_defaults=True)
         decoding = self.protocol.scoring.model_dump(include=_DECODING, exclude_defaults=True)
         texts = [(option.context, option.continuation) for option in self.options] or self.question
-        content = json.dumps([how, decoding, self.system, self.preamble, self.shots, texts], sort_keys=True)
+        of_task = [self.reply_start, self.repeats, self.needs_greedy] if self.protocol.task else []
+        content = json.dumps([how, decoding, self.system, self.preamble, self.shots, texts, *of_task], sort_keys=True)
         return hashlib.sha256(content.encode()).hexdigest()[:12]
 
     def text(self, question: str) -> str:
@@ -66,6 +73,8 @@ class Prompter:
 
     def __call__(self, item: Item) -> Prompt:
         protocol, scoring = self._protocol, self._protocol.scoring
+        if protocol.task:
+            return protocol.task.loaded().prompt(protocol, item)
         shots = self._shots_for(item)
         with self._naming_in_errors(f"Item {item.item_id!r}"):
             fields = _labels(item) | dict(item.fields)

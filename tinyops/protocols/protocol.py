@@ -12,6 +12,7 @@ from tinyops.protocols.equivalence import Equivalence
 from tinyops.protocols.generation import Generation
 from tinyops.protocols.likelihood import Choice, Cloze, Fields, Letter, TrueMass
 from tinyops.protocols.marking import Marker, graded_text, score_of
+from tinyops.protocols.task_ref import TaskRef
 from tinyops.records import Item, Weighting
 from tinyops.templates import Template
 
@@ -43,6 +44,8 @@ class Protocol(Frozen):
     """Variables of the chat template, such as `enable_thinking`."""
     weighting: Weighting = "item"
     """The weighting of a new bank. A bank records its own, so this is no part of the digest."""
+    task: TaskRef | None = Field(default=None, exclude_if=lambda task: task is None)
+    """The lm-eval task that builds the prompts and scores the outputs. Templates that are set replace its own."""
 
     @model_validator(mode="after")
     def _chat_keys_need_chat(self) -> Self:
@@ -72,8 +75,9 @@ class Protocol(Frozen):
             1.0
         """
         scoring = self.scoring
-        if not isinstance(scoring, Generation) or scoring.judge:
+        if not isinstance(scoring, Generation) or scoring.judge or self.task:
             needs = "a judge" if isinstance(scoring, Generation) else "a model's likelihoods"
+            needs = "its task" if self.task else needs
             raise InputError(f"Protocol {self.name!r} scores by {needs}, not by the text alone. Use `tinyops eval`.")
         labels = {name: str(fields.get(name, "")) for name in ("scenario", "subscenario")}
         item = Item(str(fields.get("item_id", "")), labels["scenario"], labels["subscenario"], fields)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tinyops.answering.grading import Grading
 from tinyops.bank.bank import Bank
@@ -22,8 +22,11 @@ from tinyops.protocols.protocol import Protocol
 from tinyops.readers.items import read_examples
 from tinyops.readers.tables import Source
 from tinyops.records import Answer, Item, Weighting
+from tinyops.tasks.choice import TaskChoice
+from tinyops.tasks.load import check_options, makings_of_bank
 from tinyops.workflows.banks.item_text import has_text, with_text
 from tinyops.workflows.banks.resolve import BankLike, resolve_bank
+from tinyops.workflows.banks.task_banks import with_tasks
 from tinyops.workflows.banks.text_cache import TextCache
 from tinyops.workflows.services import Services
 
@@ -100,12 +103,27 @@ class BankOptions:
     anchors: int | None = None
     weighting: Weighting | None = None
     """The weighting of an earlier series, which holds unless the settings name another."""
+    task: TaskChoice = TaskChoice()  # noqa: RUF009
+    """lm-eval tasks in place of `items`, or those that `bank` was fitted from."""
+
+    @property
+    def has_items(self) -> bool:
+        """Whether it gives items of its own, as a table or as tasks."""
+        return self.items is not None or bool(self.task)
+
+    def makings(self) -> dict[str, Any]:
+        """Return the arguments that make a new bank of these items or tasks."""
+        given = {"items": self.items, "protocol": self.protocol, "fewshot": self.fewshot, "shots": self.shots}
+        return makings_of_bank(self.task, **given)
 
     def open(self, services: Services, run_log: RunLog | None = None) -> PreparedBank:
         """Load and prepare the bank. With a run, it must be the bank that the run began with."""
         pinned = run_log.pinned_bank() if run_log else None
         weighting = services.settings.weighting or self.weighting or (pinned.lasting_weighting if pinned else None)
         bank, ref = self._from_items(weighting) if self.bank is None else self._from_bank(services, self.bank, pinned)
+        if self.bank is not None:
+            check_options(self.task, protocol=self.protocol)
+            bank = with_tasks(bank, self.task, self.shots)
         bank = reweighted(bank, weighting)
         if self.chat:
             bank = bank.under(through_chat(bank.protocols))
@@ -116,17 +134,10 @@ class BankOptions:
         return prepared
 
     def _from_items(self, weighting: Weighting | None) -> tuple[Bank, BankRef]:
-        if self.items is None:
-            raise InputError("There is nothing to ask. Give --bank, or --items with --protocol.")
-        bank = bank_without_reference(
-            self.items,
-            self.anchors or 100,
-            protocol=self.protocol,
-            fewshot=self.fewshot,
-            shots=self.shots,
-            weighting=weighting,
-        )
-        return bank, BankRef.of_items(self.items)
+        if not self.has_items:
+            raise InputError("There is nothing to ask. Give --bank, --task, or --items with --protocol.")
+        bank = bank_without_reference(anchors=self.anchors or 100, weighting=weighting, **self.makings())
+        return bank, BankRef.of_items(f"the task {', '.join(self.task.tasks)}" if self.task else self.items)
 
     def _from_bank(self, services: Services, ref: BankLike, pinned: BankIdentity | None) -> tuple[Bank, BankRef]:
         if self.anchors:
@@ -136,10 +147,12 @@ class BankOptions:
         # Release 0.1 left out the items that a benchmark had gained.
         bank = with_text(bank, self.items, kept, adding=not (pinned and pinned.is_of_first_release))
         # A bank that ships no text has no shots either, so the ones that it gets now are its own.
-        unshot = {name: one for name, one in bank.protocols.items() if one.shots and not one.examples}
+        of_tasks = set() if self.protocol else {name for name, one in bank.protocols.items() if one.task}
+        plain = {name: one for name, one in bank.protocols.items() if not one.task}
+        unshot = {name: one for name, one in plain.items() if one.shots and not one.examples}
         if not (unshot or self.protocol or self.fewshot is not None or self.shots is not None):
             return bank, fixed_ref
-        wanted = self.protocol or bank.protocols
+        wanted = self.protocol or plain
         if self.fewshot is not None:
             examples: Sequence[Item] = read_examples(self.fewshot)
         else:
@@ -149,7 +162,8 @@ class BankOptions:
                 else load_protocol(wanted).shots
             )
             examples = () if shots == 0 else kept.examples(unshot)
-        protocols = assign_protocols(bank.items, wanted, examples, self.shots)
+        asked = [item for item in bank.items if item.scenario not in of_tasks]
+        protocols = assign_protocols(asked, wanted, examples, self.shots)
         if self.items is not None and self.fewshot is not None:  # shots alone may be a trial, and no local copy
             kept.keep_examples(examples)
         own = {
