@@ -81,6 +81,10 @@ class Answer:
     """A hash of the prompt and decoding, by which `regrade` knows that they are unchanged."""
     output_tokens: int | None = None
     """How many tokens the model wrote, thinking included."""
+    further_outputs: Sequence[str] = ()
+    """The outputs after the first, for an lm-eval task with `repeats`."""
+    greedy: Sequence[bool] = ()
+    """Whether greedy decoding gives each choice, for an lm-eval task whose score depends on that."""
 
     @property
     def evidence(self) -> Evidence:

@@ -115,6 +115,8 @@ def _read_replies(encoded: EncodedPrompt, replies: Sequence[Reply], trial: int) 
     answer = partial(
         Answer, prompt.item.item_id, prompt.item.scenario, prompt=encoded.text, trial=trial, truncated=encoded.truncated
     )
+    if encoded.reading:
+        return answer(**encoded.reading.fields(prompt, replies))
     if isinstance(scoring, Generation):
         (completion,) = replies
         assert isinstance(completion, Completion)

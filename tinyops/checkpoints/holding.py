@@ -5,6 +5,7 @@ import errno
 import shutil
 import tempfile
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote, unquote
@@ -22,10 +23,11 @@ _LONGEST_COPY_SECONDS = 3600
 _OPTIONS = "options.txt"
 
 
-def bank_options(bank: object, shots: int | None, chat: bool) -> str:
+def bank_options(bank: object, shots: int | None, chat: bool, of_task: Sequence[str] = ()) -> str:
     """Return a choice of bank as text, by which a watcher knows whether another's checkpoints are its to score."""
     name = Path(bank).resolve() if isinstance(bank, str | Path) and Path(bank).exists() else bank
-    return f"--bank {name}" + f" --shots {shots}" * (shots is not None) + " --chat" * chat
+    words = [f"--bank {name}"] * (bank is not None or not of_task) + list(of_task)
+    return " ".join(words) + f" --shots {shots}" * (shots is not None) + " --chat" * chat
 
 
 class Holding:

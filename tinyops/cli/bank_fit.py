@@ -16,7 +16,10 @@ if TYPE_CHECKING:
     from tinyops.workflows.services import Services
 
 
-@command(options.WEIGHTING, bank=("items", "fewshot", "protocol", "shots", "chat"))
+@command(
+    options.WEIGHTING,
+    bank=("items", "fewshot", "protocol", "shots", "chat", "task", "exact_prompts", "confirm_run_unsafe_code"),
+)
 def fit(
     services: Services,
     choice: BankOptions,
@@ -27,7 +30,7 @@ def fit(
     name: Annotated[str | None, Option(help="Register the bank in MLflow as the current version of this name.")] = None,
     anchors: Annotated[int, Option(min=1, help="Items to ask per scenario.")] = 100,
     method: Annotated[Method, Option(help="How items are picked.")] = "staged",
-    metric: Annotated[list[str] | None, Option(help="Which metric or filter of a harness's log to read.")] = None,
+    metric: Annotated[list[str] | None, Option(help="Which metric or filter of a task or a log to use.")] = None,
     private: Annotated[bool, Option("--private", help="Keep the items' text out of runs and reports.")] = False,
     seed: int = 0,
 ) -> Output:

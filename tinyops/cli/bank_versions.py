@@ -55,7 +55,7 @@ def promote(services: Services, version: Annotated[str, Argument(help="NAME/VERS
     return Output({"name": name, "current": number}, [f"{name}@current is now {name}/{number}. New runs will use it."])
 
 
-@command(options.SERIES, options.WEIGHTING, bank=("items", "fewshot", "shots", "chat"))
+@command(options.SERIES, options.WEIGHTING, bank=("items", "fewshot", "shots", "chat", *options.TASK))
 def rescore(
     services: Services,
     choice: BankOptions,

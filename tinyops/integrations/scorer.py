@@ -14,6 +14,7 @@ from tinyops.errors import InputError, first_line
 from tinyops.integrations.process import WatcherProcess
 from tinyops.progress import log
 from tinyops.settings import Settings, absolute_store, load_settings
+from tinyops.tasks.choice import Metrics, TaskChoice, Tasks
 
 Devices = Sequence[int | str] | Literal["cpu"] | None
 MOST_WAIT_SECONDS, MOST_WAIT_SECONDS_WITH_RANKS = 600, 240
@@ -45,6 +46,7 @@ class Scorer:
         shots: The number of examples in a prompt, in place of the protocol's own.
         chat: Whether to put prompts in the model's chat template.
         base_model: The model whose tokenizer is used where neither a checkpoint nor the settings give one.
+        task: lm-eval tasks, as in `tinyops.evaluate`, with `metric`, `exact_prompts` and `confirm_run_unsafe_code`.
         **settings: Any field of `tinyops.settings.Settings`, or `config`, a YAML file of them.
 
     Example:
@@ -59,13 +61,17 @@ class Scorer:
     def __init__(
         self,
         folder: str | Path,
-        bank: str | Path,
+        bank: str | Path | None = None,
         run_id: str | None = None,
         *,
         devices: Devices = None,
         shots: int | None = None,
         chat: bool = False,
         base_model: str | None = None,
+        task: Tasks = None,
+        metric: Metrics = None,
+        exact_prompts: bool = False,
+        confirm_run_unsafe_code: bool = False,
         **settings: Any,
     ) -> None:
         self._watcher: WatcherProcess | None = None
@@ -77,9 +83,13 @@ class Scorer:
             owner = f"{chosen.series}-{run_id or secrets.token_hex(8)}"
             environment = {"TINYOPS_TOKENIZER": base_model or ""} | _environment(chosen, devices)
             folder.mkdir(parents=True, exist_ok=True)
-            self._holding = Holding(folder, owner, chosen.held_gb, bank_options(bank, shots, chat))
+            tasks = TaskChoice.of(task, metric, exact_prompts, confirm_run_unsafe_code)
+            if bank is None and not tasks:
+                raise InputError("it has nothing to ask. Give a bank or a task")
+            self._holding = Holding(folder, owner, chosen.held_gb, bank_options(bank, shots, chat, tasks.flags()))
             options = {"bank": bank, "run-id": run_id, "shots": shots, "owner": owner}
             flags = [f"--{name}={value}" for name, value in options.items() if value is not None] + ["--chat"] * chat
+            flags += tasks.flags()
             self._watcher = WatcherProcess([sys.executable, "-m", "tinyops", "watch", str(folder), *flags], environment)
 
     @property

@@ -14,13 +14,13 @@ class TinyopsCallback(TrainerCallback):
     Args:
         bank: The name of a built-in or registered bank, or a bank's folder.
         wait: Whether to wait for the last scores when training ends.
-        **options: The options of `tinyops.Scorer`, such as `devices`, `run_id` and any setting.
+        **options: The options of `tinyops.Scorer`, such as `task`, `devices`, `run_id` and any setting.
 
     Example:
         trainer = Trainer(model, args, callbacks=[TinyopsCallback("arc_challenge", devices=[7])])
     """
 
-    def __init__(self, bank: str | Path, *, wait: bool = True, **options: Any) -> None:
+    def __init__(self, bank: str | Path | None = None, *, wait: bool = True, **options: Any) -> None:
         self._bank, self._wait, self._options = bank, wait, options
         self._scorer: Scorer | None = None
 

@@ -87,7 +87,7 @@ def assign_protocols(
             continue
         assigned[scenario] = _with_examples(chosen, members, pool) if pool else chosen
         prompter = Prompter(assigned[scenario])
-        for item in members:
+        for item in members[:1] if chosen.task else members:  # a task builds its prompts only as they are asked
             if item.fields:
                 prompter(item)
     return assigned

@@ -20,8 +20,10 @@ from tinyops.records import Item
 _LIST_FIELDS = ("choices", "mc2_choices", "mc2_labels")
 
 
-def read_items(source: Source | ItemSource) -> tuple[Item, ...]:
+def read_items(source: Source | ItemSource | tuple[Item, ...]) -> tuple[Item, ...]:
     """Read items, which must have unique ids. One without a subscenario takes its scenario's name for it."""
+    if isinstance(source, tuple):  # a task's, which are read already
+        return source
     if isinstance(source, str | Path) and Path(source).suffix.lower() in PICKLES:
         return read_leaderboard(Path(source))[1]
     items: dict[str, tuple[str, Item]] = {}

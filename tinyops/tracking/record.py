@@ -59,7 +59,9 @@ def write_record(folder: Path, record: Record, answers: Sequence[Answer], privat
 
 def write_answers(folder: Path, answers: Iterable[Answer], private: bool) -> None:
     """Write `answers.parquet`, without prompts and outputs if the bank is private."""
-    rows = [asdict(replace(answer, prompt="", output="") if private else answer) for answer in answers]
+    rows = [
+        asdict(replace(answer, prompt="", output="", further_outputs=()) if private else answer) for answer in answers
+    ]
     pq.write_table(pa.Table.from_pylist(rows), folder / ANSWERS, compression="zstd")
 
 
@@ -74,4 +76,4 @@ def read_record(path: Path) -> Record:
 def read_answers(path: Path) -> list[Answer]:
     """Read an `answers.parquet`."""
     rows = pq.ParquetFile(path).read().to_pylist()
-    return [Answer(**row | {"log_likelihoods": tuple(row["log_likelihoods"])}) for row in rows]
+    return [Answer(**{name: tuple(x) if isinstance(x, list) else x for name, x in row.items()}) for row in rows]

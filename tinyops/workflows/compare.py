@@ -20,6 +20,7 @@ from tinyops.protocols.catalog import ProtocolRefs
 from tinyops.readers.tables import Source as Table
 from tinyops.records import Origin
 from tinyops.settings import load_settings
+from tinyops.tasks.choice import Metrics, TaskChoice, Tasks
 from tinyops.tracking.answers import store_answers
 from tinyops.tracking.store import LONGEST_TAG
 from tinyops.workflows.banks.prepare import BankOptions
@@ -63,6 +64,10 @@ def compare(
     fewshot: Table | None = None,
     shots: int | None = None,
     chat: bool = False,
+    task: Tasks = None,
+    metric: Metrics = None,
+    exact_prompts: bool = False,
+    confirm_run_unsafe_code: bool = False,
     **settings: Any,
 ) -> Comparison:
     """Find which checkpoint is better, asking them the same items only until that is clear.
@@ -79,6 +84,7 @@ def compare(
         fewshot: Solved examples to draw shots from.
         shots: The number of shots, in place of the protocol's.
         chat: Whether to ask through the checkpoints' chat templates.
+        task: lm-eval tasks, as in `tinyops.evaluate`, with `metric`, `exact_prompts` and `confirm_run_unsafe_code`.
         **settings: Any of `tinyops.settings.Settings`, and `config`, a YAML file of them.
 
     Returns:
@@ -90,7 +96,8 @@ def compare(
         print(comparison.finding, comparison.pairs[0].lost)
     """
     given = [checkpoints] if isinstance(checkpoints, str | Path) else checkpoints
-    choice = BankOptions(bank, items, protocol, fewshot, shots, chat)
+    tasks = TaskChoice.of(task, metric, exact_prompts, confirm_run_unsafe_code)
+    choice = BankOptions(bank, items, protocol, fewshot, shots, chat, task=tasks)
     with Services(load_settings(**settings)) as services:
         return compare_checkpoints(services, given, choice, margin=margin, alpha=alpha, budget=budget)
 

@@ -22,6 +22,7 @@ from tinyops.readers.tables import Source as Table
 from tinyops.records import Answer, Origin
 from tinyops.reports.template_chart import template_chart
 from tinyops.settings import load_settings
+from tinyops.tasks.choice import Metrics, TaskChoice, Tasks
 from tinyops.tracking.answers import store_answers
 from tinyops.tracking.comparisons import ComparisonLog
 from tinyops.workflows.banks.prepare import BankOptions, PreparedBank
@@ -53,6 +54,10 @@ def compare_prompts(
     items: Table | None = None,
     protocol: ProtocolRefs = None,
     fewshot: Table | None = None,
+    task: Tasks = None,
+    metric: Metrics = None,
+    exact_prompts: bool = False,
+    confirm_run_unsafe_code: bool = False,
     **settings: Any,
 ) -> PromptRanking:
     """Rank prompt templates on a checkpoint, and log the comparison to a new MLflow run.
@@ -67,6 +72,7 @@ def compare_prompts(
         items: A file or table of items, or the text of a bank that has none.
         protocol: A protocol's name or file, in place of the bank's.
         fewshot: Solved examples to draw shots from.
+        task: lm-eval tasks, as in `tinyops.evaluate`, with `metric`, `exact_prompts` and `confirm_run_unsafe_code`.
         **settings: Any of `tinyops.settings.Settings`, and `config`, a YAML file of them.
 
     Returns:
@@ -76,8 +82,11 @@ def compare_prompts(
         ranking = tinyops.compare_prompts("out/checkpoint-500", "starter", "conf/templates.yaml")
         print(ranking.finding)
     """
+    tasks = TaskChoice.of(task, metric, exact_prompts, confirm_run_unsafe_code)
     with Services(load_settings(**settings)) as services:
-        comparison = PromptComparison(services, BankOptions(bank, items, protocol, fewshot), templates, scenarios)
+        comparison = PromptComparison(
+            services, BankOptions(bank, items, protocol, fewshot, task=tasks), templates, scenarios
+        )
         return comparison.compare([checkpoint], per_template, even)[0]
 
 

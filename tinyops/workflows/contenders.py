@@ -72,7 +72,7 @@ def _of_run(services: Services, run_id: str, step: str | None, alone: bool) -> l
 
 def open_bank(services: Services, choice: BankOptions, contenders: Sequence[Contender]) -> PreparedBank:
     """Prepare the bank that the user chose, or else the one that the runs were scored with."""
-    if choice.bank is not None or choice.items is not None:
+    if choice.bank is not None or choice.has_items:
         return choice.open(services)
     run_ids = dict.fromkeys(one.run_id for one in contenders if one.run_id)
     if not (banks := [pinned for run_id in run_ids if (pinned := services.run_log(run_id).pinned_bank())]):
@@ -82,7 +82,9 @@ def open_bank(services: Services, choice: BankOptions, contenders: Sequence[Cont
         raise BankError(f"The runs were scored with different banks or protocols: {named}. Choose one with --bank.")
     pinned = banks[0]
     if pinned.ref.kind in ("items", "object"):
-        raise BankError(f"The run was scored on {pinned.ref}. Give --items and --protocol again, or give --bank.")
+        raise BankError(
+            f"The run was scored on {pinned.ref}. Give --task, or --items and --protocol, again, or give --bank."
+        )
     prepared = replace(choice, bank=pinned.ref, weighting=pinned.lasting_weighting).open(services)
     if choice == BankOptions() and not services.settings.weighting and prepared.identity.digest != pinned.digest:
         raise BankError(

@@ -31,12 +31,16 @@ def fit_and_keep(
         raise InputError("Say where the bank goes: --out FOLDER, --name NAME for MLflow, or both.")
     if name:
         services.banks.check_name(name)
-    if choice.items is None and any(ref.startswith(SCHEMES) for ref in responses):
-        raise InputError("Give the --items and --protocol that the checkpoints were evaluated with.")
+    if choice.task:
+        choice = replace(choice, task=replace(choice.task, metrics=tuple(options.get("metric") or ())))
+    if not choice.has_items and any(ref.startswith(SCHEMES) for ref in responses):
+        raise InputError("Give the --task, or --items and --protocol, that the checkpoints were evaluated with.")
     sources = response_sources(services, responses, lambda: choice.open(services))
     with task("Fitting"):
-        asking: dict[str, Any] = {"protocol": choice.protocol, "fewshot": choice.fewshot, "shots": choice.shots}
-        bank = fit_bank(sources, choice.items, weighting=services.settings.weighting, **asking | options)
+        makings = choice.makings()
+        if choice.task:  # logs are read by the metrics that the tasks are scored by
+            options["metric"] = list(dict.fromkeys(one.task.metric for one in makings["protocol"].values()))
+        bank = fit_bank(sources, weighting=services.settings.weighting, **makings | options)
     if choice.chat:
         bank = replace(bank, protocols=through_chat(bank.protocols))
     warn_of_other_protocols(bank, sources)

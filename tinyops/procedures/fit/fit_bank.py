@@ -21,6 +21,8 @@ from tinyops.records import Item, Method, Weighting
 from tinyops.stats import gp_irt
 from tinyops.stats.item_analysis import analyse_items
 from tinyops.stats.threads import one_thread
+from tinyops.tasks.choice import TaskChoice, Tasks
+from tinyops.tasks.load import makings_of_bank
 
 DIMENSIONS = (2, 5, 10, 15)
 
@@ -91,13 +93,17 @@ def fit_reference(bank: Bank, reference: Reference) -> Bank:
 
 
 def new_bank(
-    items: Source,
+    items: Source | None = None,
     protocol: ProtocolRefs = None,
     fewshot: Source | None = None,
     shots: int | None = None,
     weighting: Weighting | None = None,
     *,
     anchors: int = 100,
+    task: Tasks = None,
+    metric: Metrics = None,
+    exact_prompts: bool = False,
+    confirm_run_unsafe_code: bool = False,
 ) -> Bank:
     """Make a bank of items alone, with no reference models. A `History` needs no more.
 
@@ -108,6 +114,7 @@ def new_bank(
         shots: The number of shots, in place of the protocol's.
         weighting: What counts equally, `"item"` or `"subscenario"`. By default the protocol says, or else items do.
         anchors: How many items to ask per scenario.
+        task: lm-eval tasks, as in `tinyops.evaluate`, with `metric`, `exact_prompts` and `confirm_run_unsafe_code`.
 
     Returns:
         The bank. Measured alone, a model is asked stratified random items.
@@ -115,7 +122,10 @@ def new_bank(
     Example:
         bank = tinyops.new_bank("items.jsonl", protocol="arc_challenge", shots=0)
     """
-    return bank_without_reference(items, anchors, protocol=protocol, fewshot=fewshot, shots=shots, weighting=weighting)
+    if not (tasks := TaskChoice.of(task, metric, exact_prompts, confirm_run_unsafe_code)) and items is None:
+        raise InputError("A bank needs items. Give `items` or `task`.")
+    makings = makings_of_bank(tasks, items=items, protocol=protocol, fewshot=fewshot, shots=shots)
+    return bank_without_reference(anchors=anchors, weighting=weighting, **makings)
 
 
 def bank_without_reference(
@@ -155,6 +165,8 @@ def _unfitted(
     for scenario, part in columns_by_scenario(items).items():
         choices = [items[column].fields.get("choices") for column in part]
         chance = np.mean([1 / len(some) if isinstance(some, list) and some else 0 for some in choices])
+        if scenario in protocols and (task := protocols[scenario].task):
+            chance = np.float64(task.loaded().chance(protocols[scenario]))
         declared = protocols[scenario].weighting if scenario in protocols else "item"
         fits[scenario] = fit.model_copy(update={"chance": round(float(chance), 4), "weighting": weighting or declared})
     return Bank(items, protocols, fits, int(seed))

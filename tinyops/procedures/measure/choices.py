@@ -19,6 +19,8 @@ def choices_of(bank: Bank, scenario: str, positions: np.ndarray) -> Choices | No
         options = [prompter(bank.items[column]).options for column in bank.columns[scenario][positions]]
     except InputError:  # the bank holds only the hashes of its text
         return None
+    if any(len(own) < 2 or sum(option.right for option in own) != 1 for own in options):  # as a task's may be
+        return None
     counts = np.array([len(own) for own in options])
     present = np.arange(counts.max()) < counts[:, None]
     right, (lengths, divisors) = np.zeros(present.shape, bool), np.ones((2, *present.shape))

@@ -14,6 +14,7 @@ from tinyops.protocols.catalog import ProtocolRefs
 from tinyops.readers.tables import Source as Table
 from tinyops.records import Origin
 from tinyops.settings import load_settings
+from tinyops.tasks.choice import Metrics, TaskChoice, Tasks
 from tinyops.workflows.banks.prepare import BankOptions
 from tinyops.workflows.banks.resolve import BankLike
 from tinyops.workflows.evaluate.score import Effort, Scoring
@@ -38,6 +39,10 @@ def evaluate(
     full: bool = False,
     samples: int = 1,
     width: float | None = None,
+    task: Tasks = None,
+    metric: Metrics = None,
+    exact_prompts: bool = False,
+    confirm_run_unsafe_code: bool = False,
     **settings: Any,
 ) -> Evaluation:
     """Estimate a checkpoint's scores, and log them to MLflow.
@@ -56,6 +61,10 @@ def evaluate(
         full: Whether to ask every item too, for the true scores.
         samples: The number of trials per item, under a protocol that samples.
         width: The width of the interval at which to stop asking or sampling.
+        task: lm-eval tasks or groups, by name or file, in place of `items`, or those that the bank was fitted from.
+        metric: The task's metric, filter, or `metric,filter`. By default it is the first that can be estimated.
+        exact_prompts: Whether each item gets the shots that lm-eval would give it, in place of one fixed set.
+        confirm_run_unsafe_code: Whether to allow a task that runs code which the model writes.
         **settings: Any of `tinyops.settings.Settings`, and `config`, a YAML file of them.
 
     Returns:
@@ -65,7 +74,8 @@ def evaluate(
         result = tinyops.evaluate("out/checkpoint-500", "arc_challenge", run_id=run_id)
         print(result.mean.score, result.mean.low, result.mean.high)
     """
-    choice = BankOptions(bank, items, protocol, fewshot, shots, chat, anchors)
+    tasks = TaskChoice.of(task, metric, exact_prompts, confirm_run_unsafe_code)
+    choice = BankOptions(bank, items, protocol, fewshot, shots, chat, anchors, task=tasks)
     with Services(load_settings(**settings)) as services:
         (outcome,) = evaluate_all(services, [checkpoint], choice, run_id, step, Effort(full, samples, width))
     if isinstance(outcome, TinyopsError):

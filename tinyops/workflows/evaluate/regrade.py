@@ -43,10 +43,13 @@ def _open(services: Services, choice: BankOptions, scenario: str | None, pinned_
     """Prepare the run's own bank, unless another is given, keeping the shots that it holds."""
     if scenario and choice.protocol:
         choice = replace(choice, protocol={scenario: choice.protocol})  # type: ignore[dict-item]
-    if choice.items is not None and choice.bank is None:
+    is_bare = pinned_ref.kind in ("items", "object")
+    if choice.bank is None and (choice.items is not None or (choice.task and is_bare)):
         return choice.open(services)
-    if choice.bank is None and pinned_ref.kind in ("items", "object"):
-        raise InputError(f"The run was evaluated on {pinned_ref}. Give them again with --items, or give --bank.")
+    if choice.bank is None and is_bare:
+        raise InputError(
+            f"The run was evaluated on {pinned_ref}. Give them again with --items or --task, or give --bank."
+        )
     bank, ref = resolve_bank(services, choice.bank or pinned_ref)
     if (given := choice.protocol) and choice.fewshot is None:
         named = given if isinstance(given, Mapping) else dict.fromkeys(bank.scenarios, given)

@@ -103,6 +103,8 @@ def _answer(prompt: Prompt, reply: Reply) -> Answer:
 
 def _own_metrics(protocol: Protocol) -> list[str]:
     """Return lm-eval's names for the protocol's way of scoring."""
+    if protocol.task:
+        return [protocol.task.metric]
     scoring = protocol.scoring
     if isinstance(scoring, Generation):
         if scoring.compare != "number":

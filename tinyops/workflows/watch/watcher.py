@@ -65,7 +65,7 @@ class Watcher:
         self._folder = str(folder).rstrip("/") if is_url(str(folder)) else str(Path(folder).expanduser().absolute())
         self._name = without_logins(self._folder)
         file_system(self._folder)
-        self._options = bank_options(choice.bank, choice.shots, choice.chat)
+        self._options = bank_options(choice.bank, choice.shots, choice.chat, choice.task.flags())
         prepared = None if run_id else choice.open(services)  # so that a wrong bank leaves no empty run
         self.run_id = run_id or self._own_run(owner)
         self._log = services.run_log(self.run_id)
