@@ -34,8 +34,12 @@ def scored_by_tasks(pairs: Sequence[tuple[Prompt, Answer]]) -> list[tuple[Prompt
 def _replies(prompt: Prompt, answer: Answer) -> Replies:
     scoring = prompt.protocol.scoring
     if isinstance(scoring, Generation):
-        if len(outputs := [answer.output, *answer.further_outputs]) != prompt.repeats:
-            raise InputError(f"{prompt.item.subscenario!r} sets `repeats`, which this engine lacks. Use another.")
+        outputs = [answer.output, *answer.further_outputs]
+        if len(outputs) != prompt.repeats or not answer.prompt.endswith(prompt.reply_start):
+            raise InputError(
+                f"The task {prompt.item.subscenario!r} sets `repeats` or `gen_prefix`, which this way of running a "
+                "model does not apply. Use an engine that has the model's tokenizer."
+            )
         return [[before_stop(_outside_thoughts(scoring, answer, output), scoring.stop) for output in outputs]]
     greedy = answer.greedy or [False] * len(answer.log_likelihoods)
     return [[pair] for pair in zip(answer.log_likelihoods, greedy, strict=True)]

@@ -1,7 +1,7 @@
 """An outline is what lm-eval's process tells of the tasks that it has loaded."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from tinyops.protocols.generation import Generation
@@ -15,7 +15,7 @@ class TaskSource:
     may_run_code: bool
     working_folder: str
     import_path: Sequence[str]
-    environment: Mapping[str, str]
+    environment: Mapping[str, str] = field(repr=False)
 
 
 @dataclass(frozen=True)

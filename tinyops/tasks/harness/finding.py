@@ -6,6 +6,7 @@ To index all of lm-eval's 14,000 files would take over ten seconds, so only the 
 import difflib
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -29,7 +30,7 @@ def build(task: str) -> Any:
     _add_built_in(manager.task_index, name, set())
     if name not in manager.task_index:
         words = {word for own in _words_by_folder().values() for word in own}
-        near = [word for word in difflib.get_close_matches(name, words, 8) if word != name and _is_built_in(word)]
+        near = [word for word in difflib.get_close_matches(name, words, 8) if word != name and _built_in(word)]
         hint = f"Did you mean {near[0]!r}? " if near else ""
         raise InputError(f"lm-eval has no task {name!r}. {hint}Give a name from `lm-eval ls tasks`, or a YAML file.")
     loaded = manager.load([name])
@@ -57,13 +58,11 @@ def _add_file(index: dict[str, Entry], path: Path) -> str:
 
 
 def _add_built_in(index: dict[str, Entry], name: str, seen: set[str]) -> None:
-    """Index lm-eval's own entry of this name, unless the user has one, and then those of a group's members."""
+    """Index lm-eval's own entry of this name, unless the user has one, and then those of its members."""
     seen.add(name)
-    if name not in index:
-        for folder in _folders_with(name):
-            index |= _index_of(folder) | index
-    if entry := index.get(name):
-        for member in _members(entry.cfg or {}):
+    if entry := index.get(name) or _built_in(name):
+        index[name] = entry
+        for member in entry.tags if entry.kind is Kind.TAG else _members(entry.cfg or {}):
             if member not in seen:
                 _add_built_in(index, member, seen)
 
@@ -78,13 +77,13 @@ def _members(config: Mapping[str, Any]) -> Iterator[str]:
             yield str(member)
 
 
-def _is_built_in(name: str) -> bool:
-    return any(name in _index_of(folder) for folder in _folders_with(name))
-
-
-def _folders_with(name: str) -> list[Path]:
+def _built_in(name: str) -> Entry | None:
+    """Return the entry that lm-eval's whole index has: the first of this name, or a tag's tasks from all folders."""
     wanted = set(_WORD.findall(name))
-    return [folder for folder, words in _words_by_folder().items() if wanted and wanted <= words]
+    folders = [folder for folder, words in _words_by_folder().items() if wanted and wanted <= words]
+    if not (entries := [entry for folder in folders if (entry := _index_of(folder).get(name))]):
+        return None
+    return replace(entries[0], tags={task for entry in entries if entry.kind is Kind.TAG for task in entry.tags})
 
 
 @cache
