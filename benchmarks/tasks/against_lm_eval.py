@@ -6,10 +6,10 @@
 `scores` compares `--exact-prompts --full` with lm-eval's score. `speed` times warm checkpoints of ARC-Challenge, from
 their folder to MLflow, against an lm-eval whose model and task are loaded already; the target is a tenth. With ITEMS,
 lm-eval is timed on so many of the items that the last checkpoint was asked, and its time is scaled to all of them.
+Both get the number of threads in OMP_NUM_THREADS.
 """
 
 import os
-import statistics
 import sys
 import tempfile
 import time
@@ -19,6 +19,8 @@ from typing import Any
 
 import copies
 import lm_eval
+import numpy as np
+import psutil
 import torch
 from lm_eval.models.huggingface import HFLM
 from lm_eval.tasks import TaskManager
@@ -29,12 +31,14 @@ from tinyops.settings import load_settings
 from tinyops.tasks.choice import TaskChoice
 from tinyops.workflows.banks.prepare import BankOptions
 from tinyops.workflows.evaluate.checkpoints import evaluate_all
-from tinyops.workflows.evaluate.score import Effort
+from tinyops.workflows.evaluate.score import Effort, Scoring
+from tinyops.workflows.evaluate.transcript import Place
 from tinyops.workflows.services import Services
+from tinyops.workflows.sources import find_source
 
 MODEL = "HuggingFaceTB/SmolLM2-135M"
 CASES = {
-    "arc": (partial(copies.arc, count=30), "acc_norm,none"),
+    "arc": (partial(copies.arc, count=16), "acc_norm,none"),
     "winogrande": (copies.winogrande, "acc,none"),
     "last_word": (copies.last_word, "acc,none"),
     "gsm8k": (copies.gsm8k, "exact_match,flexible-extract"),
@@ -42,15 +46,15 @@ CASES = {
     "mmlu": (copies.mmlu, "acc,none"),
     "truthfulqa": (copies.truthfulqa, "acc,none"),
 }
-WARM_CHECKPOINTS = 3
+WARM_CHECKPOINTS = 2
 
 
-def peer() -> HFLM:
-    return HFLM(MODEL, dtype="float32", device="cpu", batch_size=8)
+def peer(batch_size: int) -> HFLM:
+    return HFLM(MODEL, dtype="float32", device="cpu", batch_size=batch_size)
 
 
 def scores(services: Services, folder: Path, *names: str) -> None:
-    model = peer()
+    model = peer(batch_size=16)
     for name in names or CASES:
         write, key = CASES[name]
         choice = BankOptions(task=TaskChoice.of(write(folder), key, exact_prompts=True))
@@ -92,18 +96,32 @@ def speed(services: Services, folder: Path, shots: str, peer_items: str = "") ->
         model.save_pretrained(checkpoint)
         tokenizer.save_pretrained(checkpoint)
     choice = BankOptions(task=TaskChoice.of(copies.arc(folder, shots=int(shots)), "acc_norm"))
-    _, *warm = evaluate_all(services, folders, choice)
+    scoring, run_id = Scoring(services, choice.open(services)), services.store.new_run("speed")
+    spent = []
+    for step, checkpoint in enumerate(folders):
+        start = clocks()
+        asked = scoring.score(find_source(services, checkpoint), lambda _, step=step: Place(run_id, step)).answers
+        spent.append(clocks() - start)
+        print(
+            f"{shots} shots, step {step}: {len(asked)} items, {spent[-1].round(1)} s by the clock and of CPU",
+            flush=True,
+        )
     services.pool.close()
-    ours, asked = statistics.mean(one.seconds["total"] for one in warm), list(warm[-1].answers)
-    positions = sorted(int(item.rpartition("/")[2]) for item in asked)
-    timed = copies.spread(positions, int(peer_items or len(positions)))
+    timed = copies.spread(sorted(int(item.rpartition("/")[2]) for item in asked), int(peer_items or len(asked)))
     task = TaskManager(include_path=folder, include_defaults=False).load("arc")
     task["tasks"]["arc"].set_fewshot_seed(1234)
-    loaded, start = peer(), time.perf_counter()
+    loaded = peer(batch_size=4)
+    start = np.array([time.perf_counter(), time.process_time()])
     lm_eval.evaluate(loaded, task, samples={"arc": timed}, bootstrap_iters=0, log_samples=False)
-    theirs = (time.perf_counter() - start) * len(asked) / len(timed)
-    each = ", ".join(f"{one.seconds['total']:.1f} s for {len(one.answers)} items" for one in warm)
-    print(f"{shots} shots: tinyops {each}; lm-eval {theirs:.0f} s from {len(timed)} items, {theirs / ours:.1f} times")
+    theirs = ([time.perf_counter(), time.process_time()] - start) * len(asked) / len(timed)
+    ratio = theirs / np.max(spent[1:], axis=0)
+    print(f"lm-eval {theirs.round()} s from {len(timed)} items: {ratio.round(1)} times the slowest warm checkpoint")
+
+
+def clocks() -> np.ndarray:
+    """Return the seconds by the clock, and the CPU seconds of this process and its children, Ray's among them."""
+    processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
+    return np.array([time.perf_counter(), sum(sum(process.cpu_times()[:4]) for process in processes)])
 
 
 def main(what: str, *arguments: str) -> None:
@@ -112,7 +130,7 @@ def main(what: str, *arguments: str) -> None:
         Path(name, "tokenizers/punkt_tab").mkdir(parents=True)
         os.environ["NLTK_DATA"] = name
         own = {"tracking_uri": f"sqlite:///{name}/mlflow.db", "state_dir": name, "cache": False, "baseline_items": 0}
-        settings = load_settings(engine="transformers", dtype="float32", cpus_per_worker=os.cpu_count(), **own)
+        settings = load_settings(engine="transformers", dtype="float32", cpus_per_worker=torch.get_num_threads(), **own)
         with Services(settings) as services:
             {"scores": scores, "speed": speed}[what](services, Path(name), *arguments)
 

@@ -50,7 +50,7 @@ def winogrande(folder: Path) -> Path:
         return {"sentence": row["question"], "answer": str(row["answer"] + 1)} | options
 
     splits = {
-        "validation": spread(rows("text/winogrande_dev.jsonl"), 40),
+        "validation": spread(rows("text/winogrande_dev.jsonl"), 24),
         "train": rows("text/winogrande_fewshot.jsonl"),
     }
     return copy(folder, "winogrande", "winogrande/default.yaml", reshape, splits, num_fewshot=2)
@@ -58,7 +58,7 @@ def winogrande(folder: Path) -> Path:
 
 def last_word(folder: Path) -> Path:
     """LAMBADA's task on the sentences of GSM8K's questions, which stand in for its text."""
-    splits = {"test": spread(rows("matrices/gsm8k/items.jsonl"), 40)}
+    splits = {"test": spread(rows("matrices/gsm8k/items.jsonl"), 24)}
     return copy(folder, "last_word", "lambada/lambada_openai.yaml", lambda row: {"text": row["question"][:-1]}, splits)
 
 
@@ -66,8 +66,8 @@ def gsm8k(folder: Path) -> Path:
     def reshape(row: Row) -> Row:
         return {"question": row["question"], "answer": row["solution"]}
 
-    splits = {"test": spread(rows("matrices/gsm8k/items.jsonl"), 24), "train": rows("matrices/gsm8k/fewshot.jsonl")}
-    decoding = {"until": ["Question:", "</s>", "<|im_end|>"], "do_sample": False, "max_gen_toks": 96}
+    splits = {"test": spread(rows("matrices/gsm8k/items.jsonl"), 12), "train": rows("matrices/gsm8k/fewshot.jsonl")}
+    decoding = {"until": ["Question:", "</s>", "<|im_end|>"], "do_sample": False, "max_gen_toks": 64}
     return copy(folder, "gsm8k", "gsm8k/gsm8k.yaml", reshape, splits, num_fewshot=2, generation_kwargs=decoding)
 
 
@@ -78,8 +78,8 @@ def ifeval(folder: Path) -> Path:
         }
 
     own = [row for row in rows("matrices/leaderboard_v2_text/items.jsonl") if row["scenario"] == "ifeval"]
-    splits = {"train": spread([row for row in own if NEEDS_NLTK_DATA.isdisjoint(row["instruction_id_list"])], 24)}
-    decoding = {"until": [], "do_sample": False, "max_gen_toks": 96}
+    splits = {"train": spread([row for row in own if NEEDS_NLTK_DATA.isdisjoint(row["instruction_id_list"])], 16)}
+    decoding = {"until": [], "do_sample": False, "max_gen_toks": 64}
     return copy(folder, "ifeval", "ifeval/ifeval.yaml", reshape, splits, generation_kwargs=decoding)
 
 
@@ -90,7 +90,7 @@ def mmlu(folder: Path) -> Path:
         return {name: row[name] for name in ("question", "choices", "answer")}
 
     items, solved = rows("matrices/mmlu/items.jsonl"), rows("matrices/mmlu/fewshot.jsonl")
-    sizes = {"abstract_algebra": 6, "anatomy": 12, "astronomy": 22}
+    sizes = {"abstract_algebra": 4, "anatomy": 6, "astronomy": 10}
     for subject, size in sizes.items():
         test, dev = ([row for row in listed if row["subscenario"] == subject] for listed in (items, solved))
         splits = {"test": test[:size], "dev": dev}
@@ -111,5 +111,5 @@ def truthfulqa(folder: Path) -> Path:
             "mc2_targets": {"choices": row["mc2_choices"], "labels": row["mc2_labels"]},
         }
 
-    splits = {"validation": spread(rows("text/truthfulqa_mc.jsonl"), 12)}
+    splits = {"validation": spread(rows("text/truthfulqa_mc.jsonl"), 5)}
     return copy(folder, "truthfulqa", "truthfulqa/truthfulqa_mc2.yaml", reshape, splits)

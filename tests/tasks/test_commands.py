@@ -7,6 +7,7 @@ import pytest
 
 import tinyops
 from tests.models import save_tiny
+from tests.readers.logs import lm_eval_log
 from tests.tasks.local import questions, write_choice
 from tinyops.protocols.task_ref import LOADED
 
@@ -80,6 +81,28 @@ def test_a_bank_refuses_a_task_whose_documents_have_changed(run, checkpoints, tm
     tinyops.new_bank(task=write_choice(tmp_path, "own", questions(4))).save(bank := tmp_path / "bank")
     changed = write_choice(tmp_path, "own", questions(5))
     assert "other documents than the bank" in run("eval", checkpoints[0], "--bank", bank, "--task", changed, status=1)
+
+
+def test_a_bank_is_fitted_from_lm_evals_logs_and_reads_them_by_its_metric(run, files, tmp_path):
+    for right in (2, 4, 6, 9):
+        scores = [float(number < right) for number in range(12)]
+        lm_eval_log(
+            tmp_path / f"logs/{right}", questions(12), "choice", f"m{right}", shots=3, acc=[0] * 12, acc_norm=scores
+        )
+    run(
+        "bank",
+        "fit",
+        tmp_path / "logs",
+        "--task",
+        files["choice"],
+        "--metric",
+        "acc_norm",
+        "--out",
+        bank := tmp_path / "b",
+    )
+    assert len(run("bank", "items", bank)) == 12
+    found = tinyops.estimate(bank, tmp_path / "logs/9").mean
+    assert (found.score, "other_protocol" in found.flags) == (pytest.approx(0.75), False)
 
 
 def test_stored_outputs_are_regraded_under_another_filter(run, files, checkpoints, run_id):
