@@ -16,7 +16,7 @@ Row = dict[str, Any]
 
 
 def rows(file: str) -> list[Row]:
-    return [json.loads(line) for line in (DATA / file).read_text().splitlines()]
+    return [json.loads(line) for line in (DATA / file).read_bytes().splitlines()]
 
 
 def spread(listed: Sequence[Row], count: int) -> Sequence[Row]:
