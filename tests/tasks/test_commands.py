@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 
 import pytest
 
@@ -10,6 +11,8 @@ from tests.models import save_tiny
 from tests.readers.logs import lm_eval_log
 from tests.tasks.local import questions, write_choice
 from tinyops.protocols.task_ref import LOADED
+
+TEMPLATES = Path(__file__).parents[2] / "conf/templates.yaml"
 
 
 @pytest.fixture(scope="module")
@@ -31,6 +34,7 @@ def run(cli):
     return run
 
 
+@pytest.mark.servers
 def test_a_bank_is_fitted_from_full_evaluations_and_asked_only_with_its_task(run, files, checkpoints, tmp_path, run_id):
     task, bank = ["--task", files["even"]], tmp_path / "bank"
     options = [*task, "--metric", "acc_norm", "--shots", 2]
@@ -101,6 +105,9 @@ def test_a_bank_is_fitted_from_lm_evals_logs_and_reads_them_by_its_metric(run, f
         bank := tmp_path / "b",
     )
     assert len(run("bank", "items", bank)) == 12
+    assert "Give it again with --task" in run(
+        "prompts", "--bank", bank, "--templates", TEMPLATES, "--preview", status=1
+    )
     found = tinyops.estimate(bank, tmp_path / "logs/9").mean
     assert (found.score, "other_protocol" in found.flags) == (pytest.approx(0.75), False)
 
