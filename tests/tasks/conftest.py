@@ -4,7 +4,7 @@ from tests.models import save_tiny
 from tests.tasks.local import write_all
 
 
-@pytest.fixture(scope="package", autouse=True)
+@pytest.fixture(scope="module", autouse=True)
 def offline(tmp_path_factory):
     """IFEval downloads NLTK's data at import unless this folder exists. No item here needs what belongs in it."""
     import datasets
@@ -20,11 +20,11 @@ def offline(tmp_path_factory):
         yield
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def files(tmp_path_factory):
     return write_all(tmp_path_factory.mktemp("tasks"))
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def model(tmp_path_factory):
     return str(save_tiny(tmp_path_factory.mktemp("model"), adds_bos=True))

@@ -76,4 +76,4 @@ def read_record(path: Path) -> Record:
 def read_answers(path: Path) -> list[Answer]:
     """Read an `answers.parquet`."""
     rows = pq.ParquetFile(path).read().to_pylist()
-    return [Answer(**{name: tuple(x) if isinstance(x, list) else x for name, x in row.items()}) for row in rows]
+    return [Answer(**row | {name: tuple(x) for name, x in row.items() if isinstance(x, list)}) for row in rows]

@@ -90,12 +90,12 @@ def as_prompt(task: Any, document: Any, requests: Sequence[Any], protocol: Proto
     alone = [not context and bool(contexts[0]) for context in contexts]
     framed = [context for context, is_alone in zip(contexts, alone, strict=True) if not is_alone]
     frame, questions = _conversation(task, framed) if protocol.chat else _plain_text(task, document, framed)
-    prompt = partial(Prompt, item, question=questions[0], **frame)
+    prompt = partial(Prompt, item=item, question=questions[0], **frame)
     if requests[0].request_type == "generate_until":
         generation = decoding(requests[0].args[1])[0]
         if protocol.task and protocol.task.exact_prompts:  # lm-eval grades a model's thinking with its reply
             generation = generation.model_copy(update={"thinking": ()})
-        return prompt(protocol.model_copy(update={"scoring": generation}), repeats=requests[0].repeats or 1)
+        return prompt(protocol=protocol.model_copy(update={"scoring": generation}), repeats=requests[0].repeats or 1)
     continuations = [request.args[1] for request in requests]
     delimiter = task.config.target_delimiter
     delimiter = delimiter if all(text.startswith(delimiter) for text in continuations) else ""
@@ -103,7 +103,7 @@ def as_prompt(task: Any, document: Any, requests: Sequence[Any], protocol: Proto
     for text, is_alone in zip((text.removeprefix(delimiter) for text in continuations), alone, strict=True):
         context = "" if is_alone else next(remaining)
         options.append(Option(context if len(set(questions)) > 1 else text, context, text, False, is_alone))
-    return prompt(protocol.model_copy(update={"delimiter": delimiter}), options=tuple(options))
+    return prompt(protocol=protocol.model_copy(update={"delimiter": delimiter}), options=tuple(options))
 
 
 def _plain_text(task: Any, document: Any, contexts: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
