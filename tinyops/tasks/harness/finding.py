@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -98,13 +99,11 @@ def _words_by_folder() -> dict[Path, set[str]]:
 
 
 def _words_in(folder: Path) -> set[str]:
-    # A tag often stands in a file that others include, which may have any name.
-    files = (path for path in folder.rglob("*") if path.suffix not in (".py", ".pyc", ".md") and path.is_file())
-    return set().union(*map(_words_of, files))
+    return set().union(*map(_words_of, folder.rglob("*.yaml")))
 
 
 def _words_of(file: Path) -> set[str]:
-    """Return the words of a file, and of those that it includes from other folders."""
-    words = set(_WORD.findall(file.read_text(errors="replace")))
-    included = (file.parent / word for word in words if word.startswith("../"))
-    return words.union(*(_words_of(path) for path in included if path.is_file()))
+    """Return the words of a file and of those that it includes, which often hold its tags."""
+    words = _WORD.findall(file.read_text(errors="replace"))
+    included = (file.parent / name for key, name in pairwise(words) if key == "include")
+    return set(words).union(*(_words_of(path) for path in included if path.is_file()))
