@@ -120,7 +120,7 @@ def assign_protocols(
             continue
         chosen = _with_examples(chosen, members, pool) if pool else chosen
         try:
-            _check(chosen, members)
+            _check(chosen, members[:1] if chosen.task else members)  # a task builds its prompts as they are asked
         except InputError as error:
             if ref is not None or examples or shots is not None:
                 raise
