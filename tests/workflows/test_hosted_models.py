@@ -10,6 +10,7 @@ import tinyops
 from tests.answering.test_hosted import adding, chatting, question
 from tests.endpoints import saying, serving
 from tests.models import save_tiny
+from tests.tasks.local import write_task
 from tinyops.checkpoints.locate import open_served
 from tinyops.errors import CheckpointError, InputError
 from tinyops.procedures.gate.policy import Policy
@@ -79,3 +80,16 @@ def test_a_hosted_model_is_a_baseline_for_a_checkpoint_and_a_champion(server, ma
     client.create_model_version(name, folder.as_uri())
     result = gate(services, f"models:/{name}/2", BankOptions(**ASKING), Policy(accepted_flags=["cut_off"]))
     assert (result.verdict.outcome, result.title) == ("fail", f"models:/{name}/2 against served:/knows-30")
+
+
+def test_a_task_is_asked_unless_it_begins_the_reply(server, tmp_path):
+    own = {"doc_to_text": "{{question}}", "doc_to_target": "{{answer}}", "metric_list": [{"metric": "exact_match"}]}
+    own |= {"output_type": "generate_until", "generation_kwargs": {"until": ["."]}}
+    sums = [{"question": f"{n} + 2", "answer": str(n + 2)} for n in range(10)]
+    done = tinyops.evaluate("served:/knows-4", task=write_task(tmp_path, "sums", sums, **own), chat=True)
+    assert done.mean.score == pytest.approx(0.4)
+    server.seen.clear()
+    begun = write_task(tmp_path, "begun", sums, gen_prefix="It is", **own)
+    with pytest.raises(InputError, match="gen_prefix"):
+        tinyops.evaluate("served:/knows-4", task=begun, chat=True)
+    assert len(server.seen) == 1  # the greeting

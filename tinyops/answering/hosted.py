@@ -61,6 +61,11 @@ class HostedModel:
 
     def answer(self, prompts: Sequence[Prompt], trial: int, advance: Callable[[int], None]) -> list[Answer]:
         """Return the answers in the prompts' order, ungraded. An error cancels the requests that wait."""
+        if odd := next((one for one in prompts if one.reply_start or one.repeats > 1), None):
+            raise InputError(
+                f"{odd.item.subscenario!r} sets `gen_prefix` or `repeats`, which a hosted model cannot be given. "
+                "Use a task without them."
+            )
         start, threads = perf_counter(), ThreadPoolExecutor(self._settings.served_concurrency)
         try:
             calls = [threads.submit(self._answer, prompt, trial) for prompt in prompts]
