@@ -61,6 +61,8 @@ class HostedModel:
 
     def answer(self, prompts: Sequence[Prompt], trial: int, advance: Callable[[int], None]) -> list[Answer]:
         """Return the answers in the prompts' order, ungraded. An error cancels the requests that wait."""
+        if cause := why_not_hosted(prompt.protocol for prompt in prompts):  # a group's tasks may differ in kind
+            raise InputError(f"{self.origin.checkpoint} cannot be asked. {cause}")
         if odd := next((one for one in prompts if one.reply_start or one.repeats > 1), None):
             raise InputError(
                 f"{odd.item.subscenario!r} sets `gen_prefix` or `repeats`, which a hosted model cannot be given. "

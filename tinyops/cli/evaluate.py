@@ -19,13 +19,15 @@ if TYPE_CHECKING:
 def evaluate(
     services: Services,
     choice: BankOptions,
-    checkpoints: Annotated[list[str], Argument(help="Folders, hub names, URLs, or runs:/ and models:/ URIs.")],
+    checkpoints: Annotated[
+        list[str], Argument(help="Folders, hub names, URLs, runs:/ or models:/ URIs, or served:/NAME.")
+    ],
     run_id: options.RunId = None,
     step: Annotated[int | None, Option(help="Default: from trainer_state.json or the folder's name.")] = None,
     full: Annotated[bool, Option("--full", help="Also ask every item, and log the true scores.")] = False,
     samples: Annotated[int, Option(min=1, help="Trials per item, under a protocol that samples.")] = 1,
     width: Annotated[float | None, Option(help="Stop sampling, or an adaptive bank, at this interval width.")] = None,
-    anchors: Annotated[int | None, Option(min=1, help="Items to ask per scenario with no bank. Default: 100.")] = None,
+    anchors: options.Anchors = None,
 ) -> Output:
     """Score checkpoints, and log the scores to MLflow."""
     from tinyops.errors import TinyopsError

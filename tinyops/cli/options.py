@@ -14,6 +14,7 @@ Protocol = Annotated[str | None, Option(help="A built-in protocol's name, or a Y
 Fewshot = Annotated[Path | None, Option(help="A file of solved examples to draw shots from.")]
 Shots = Annotated[int | None, Option(min=0, help="The number of shots, in place of the protocol's.")]
 Chat = Annotated[bool, Option("--chat", help="Ask through the checkpoint's chat template.")]
+Anchors = Annotated[int | None, Option(min=1, help="Items to ask per scenario. Default: the bank's number, or 100.")]
 TASK = {
     "task": Annotated[list[str] | None, Option(help="An lm-eval task or group, by name or file; may be repeated.")],
     "metric": Annotated[

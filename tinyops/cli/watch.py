@@ -1,6 +1,6 @@
 """This module holds `tinyops watch`."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
@@ -22,6 +22,7 @@ def watch(
     folder: Annotated[str, Argument(help="Where the trainer saves: a folder, or a URL such as s3://bucket/run.")],
     run_id: Annotated[str | None, Option(help="The MLflow run to log to. Default: one for this folder.")] = None,
     once: Annotated[bool, Option("--once", help="Score what is there now, and stop.")] = False,
+    anchors: options.Anchors = None,
     owner: Annotated[str | None, Option(hidden=True)] = None,
 ) -> Output:
     """Score every checkpoint that is saved in a folder."""
@@ -30,7 +31,7 @@ def watch(
     from tinyops.workflows.watch.backlog import Gap
     from tinyops.workflows.watch.start import start_watching
 
-    watcher, outcomes = start_watching(services, folder, choice, run_id, once, owner)
+    watcher, outcomes = start_watching(services, folder, replace(choice, anchors=anchors), run_id, once, owner)
     scored, skipped = [], []
     for outcome in outcomes:
         if isinstance(outcome, Gap):

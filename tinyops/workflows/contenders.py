@@ -85,7 +85,7 @@ def open_bank(services: Services, choice: BankOptions, contenders: Sequence[Cont
         raise BankError(
             f"The run was scored on {pinned.ref}. Give --task, or --items and --protocol, again, or give --bank."
         )
-    as_pinned = replace(choice, bank=pinned.ref, weighting=pinned.lasting_weighting, earlier_protocols=pinned.protocols)
+    as_pinned = replace(choice, bank=pinned.ref, weighting=pinned.lasting_weighting, earlier=pinned)
     prepared = as_pinned.open(services)
     if choice == BankOptions() and not services.settings.weighting and prepared.identity.digest != pinned.digest:
         raise BankError(

@@ -13,6 +13,7 @@ from tinyops.bank.identity import BankIdentity
 from tinyops.bank.ref import LONGEST_STORED, BankRef
 from tinyops.errors import BankError, InputError
 from tinyops.procedures.fit.fit_bank import bank_without_reference
+from tinyops.procedures.fit.resize import resized
 from tinyops.procedures.fit.reweight import reweighted
 from tinyops.protocols import extractors
 from tinyops.protocols.catalog import ProtocolRefs, assign_protocols, chat_protocol, load_protocol
@@ -51,6 +52,8 @@ class PreparedBank:
     ref: BankRef
     weighting: Weighting | None = None
     """The weighting that the user asked for, which has been applied to the bank."""
+    anchors: int | None = None
+    """The same for the number of anchors."""
 
     def __post_init__(self) -> None:
         bank = self.bank
@@ -71,9 +74,8 @@ class PreparedBank:
         own = self.bank.protocols.values()
         protocols = ", ".join(sorted({f"{one.name} {one.digest}" for one in own}))[:LONGEST_STORED]
         version = {"extractors": extractors.VERSION} if any(isinstance(one.scoring, Generation) for one in own) else {}
-        return BankIdentity(
-            ref=self.ref, digest=self.bank.digest, protocols=protocols, weighting=self.weighting, **version
-        )
+        asked_for: dict[str, Any] = {"weighting": self.weighting, "anchors": self.anchors}
+        return BankIdentity(ref=self.ref, digest=self.bank.digest, protocols=protocols, **asked_for, **version)
 
     @cached_property
     def _prompters(self) -> dict[str, Prompter]:
@@ -104,6 +106,8 @@ class BankOptions:
     """The weighting of an earlier series, which holds unless the settings name another."""
     task: TaskChoice = TaskChoice()  # noqa: RUF009
     """lm-eval tasks in place of `items`, or those that `bank` was fitted from."""
+    earlier: BankIdentity | None = None
+    """The bank of an earlier series, whose number of anchors holds and whose protocols `chat` does not replace."""
 
     @property
     def has_items(self) -> bool:
@@ -115,42 +119,40 @@ class BankOptions:
         given = {"items": self.items, "protocol": self.protocol, "fewshot": self.fewshot, "shots": self.shots}
         return makings_of_bank(self.task, **given)
 
-    earlier_protocols: str = ""
-    """The protocols of an earlier series, as its `BankIdentity` names them. `chat` replaces none of these."""
-
     def open(self, services: Services, run_log: RunLog | None = None) -> PreparedBank:
         """Load and prepare the bank. With a run, it must be the bank that the run began with."""
         pinned = run_log.pinned_bank() if run_log else None
         weighting = services.settings.weighting or self.weighting or (pinned.lasting_weighting if pinned else None)
-        bank, ref = self._from_items(weighting) if self.bank is None else self._from_bank(services, self.bank, pinned)
-        if self.bank is not None:
+        anchors = earlier.anchors if self.anchors is None and (earlier := pinned or self.earlier) else self.anchors
+        if self.bank is None:
+            bank, ref = self._from_items(weighting, anchors)
+        else:
             check_options(self.task, protocol=self.protocol)
-            bank = with_tasks(bank, self.task, self.shots)
+            bank, ref = self._from_bank(services, self.bank, pinned)
+            bank = resized(with_tasks(bank, self.task, self.shots), anchors)
         bank = reweighted(bank, weighting)
         if self.chat:
             bank = bank.under(through_chat(bank.protocols))
-        prepared = PreparedBank(bank, ref, weighting)
+        prepared = PreparedBank(bank, ref, weighting, anchors)
         Grading(services.settings).prepare(bank.protocols.values())
         if run_log:
             run_log.check_bank(prepared.identity, pinned)
         return prepared
 
-    def _from_items(self, weighting: Weighting | None) -> tuple[Bank, BankRef]:
+    def _from_items(self, weighting: Weighting | None, anchors: int | None) -> tuple[Bank, BankRef]:
         if not self.has_items:
             raise InputError("There is nothing to ask. Give --bank, --task, or --items with --protocol.")
-        bank = bank_without_reference(anchors=self.anchors or 100, weighting=weighting, **self.makings())
+        bank = bank_without_reference(anchors=anchors or 100, weighting=weighting, **self.makings())
         return bank, BankRef.of_items(f"the task {', '.join(self.task.tasks)}" if self.task else self.items)
 
     def _from_bank(self, services: Services, ref: BankLike, pinned: BankIdentity | None) -> tuple[Bank, BankRef]:
-        if self.anchors:
-            raise InputError("A bank has its own number of anchors. Leave --anchors out, or fit another bank.")
         bank, fixed_ref = resolve_bank(services, ref, pinned.ref if pinned else None)
         kept = TextCache(bank, services.settings)
         # Release 0.1 left out the items that a benchmark had gained.
         bank = with_text(bank, self.items, kept, adding=not (pinned and pinned.is_of_first_release))
         if self.chat and not self.protocol and self.shots is None:
             # Release 0.1 sent the bank's own protocol through the chat template, and its runs go on that way.
-            begun = f", {pinned.protocols if pinned else self.earlier_protocols}"
+            begun = f", {earlier.protocols}" if (earlier := pinned or self.earlier) else ""
             free = {name: one for name, one in bank.protocols.items() if f", {one.name} " not in begun}
             bank = bank.under({name: chat_protocol(one) for name, one in free.items()})
         # A bank that ships no text has no shots either, so the ones that it gets now are its own.

@@ -35,7 +35,7 @@ def regrade(
     services.outbox.send_leftovers()  # or else a step that still waits would be left out
     stored = StoredRun(RunLog(services.store, run_id, source))
     logged = stored.records[0].bank
-    choice = replace(choice, weighting=logged.lasting_weighting, earlier_protocols=logged.protocols)
+    choice = replace(choice, weighting=logged.lasting_weighting, earlier=logged)
     prepared = _open(services, choice, scenario, logged.ref)
     return replay(services, prepared, stored, partial(_regraded, services.settings, prepared))
 

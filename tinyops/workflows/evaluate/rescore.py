@@ -24,7 +24,7 @@ def rescore(services: Services, run_id: str, choice: BankOptions, source: str) -
     stored = StoredRun(RunLog(services.store, run_id, source))
     logged = stored.records[0].bank
     # A bank that is given here has a weighting of its own, which only one that the user asked for outranks.
-    prepared = replace(choice, weighting=logged.weighting, earlier_protocols=logged.protocols).open(services)
+    prepared = replace(choice, weighting=logged.weighting, earlier=logged).open(services)
     if not logged.has_protocols_of(prepared.identity):
         raise BankError(
             f"The run was answered under {logged.protocols}, and this bank asks by "
