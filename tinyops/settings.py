@@ -27,6 +27,7 @@ from tinyops.records import Weighting
 
 EngineName = Literal["auto", "transformers", "vllm", "served"]
 Dtype = Literal["auto", "float32", "bfloat16", "float16"]
+DEFAULT_STORE = "mlflow.db"
 SUBMITTER_VARIABLE = "TINYOPS_SUBMITTED_FROM"
 """Tells a Ray job the name of the machine that submitted it."""
 _STANDARD_VARIABLES = {

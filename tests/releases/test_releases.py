@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from dataclasses import make_dataclass
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -14,7 +15,12 @@ from tests.banks import points, steps
 from tests.models import save_tiny
 from tinyops.bank.identity import BankIdentity
 from tinyops.tracking import gates
+from tinyops.workflows.banks.prepare import BankOptions
 from tinyops.workflows.banks.resolve import resolve_bank
+from tinyops.workflows.drift.monitor import runs_of
+from tinyops.workflows.evaluate import regrade
+
+Opened = make_dataclass("Opened", ["bank", "ref"])
 
 
 @pytest.fixture
@@ -77,3 +83,13 @@ def test_a_run_goes_on_with_the_built_in_bank_that_it_began_with(services, name,
         assert resolve_bank(services, given, pinned.ref)[0].about["combines"][1]["digest"] == digest
     later = BankIdentity.model_validate(pinned.to_dict() | {"ref": name, "weighting": None})
     assert resolve_bank(services, name, later.ref)[0].digest == tinyops.load_bank(name).digest
+
+
+def test_its_run_on_a_replaced_bank_is_found_under_that_bank_and_regraded_with_it(services, run_id, monkeypatch):
+    pinned = json.dumps({"ref": "gsm8k", "digest": "0", "protocols": ""})
+    services.store.client.log_batch(run_id, [], [Param("tinyops.bank", pinned)], [RunTag("tinyops.bank_digest", "0")])
+    for name, is_found in {"gsm8k-0.1": True, "gsm8k": False}.items():
+        assert (run_id in [one.run_id for one in runs_of(services, *resolve_bank(services, name))]) == is_found
+    monkeypatch.setattr(BankOptions, "open", lambda self, _: Opened(self.bank, None))  # its text is on the hub
+    opened = regrade._open(services, BankOptions("gsm8k"), None, services.run_log(run_id).pinned_bank().ref)
+    assert opened.bank.digest == tinyops.load_bank("gsm8k-0.1").digest

@@ -36,7 +36,7 @@ def test_the_variant_needs_no_shots_and_yields_to_a_protocol_or_shots_that_are_n
         protocol = BankOptions(ready, sums(range(2)), chat=True, **options).open(services).bank.protocols["sums"]
         return protocol.name, protocol.chat, protocol.shots
 
-    assert asked_by() == asked_by(fewshot=sums(range(10, 15))) == ("gsm8k_chat", True, 0)
+    assert asked_by() == asked_by(shots=0) == asked_by(fewshot=sums(range(10, 15))) == ("gsm8k_chat", True, 0)
     assert asked_by(protocol="gsm8k") == ("gsm8k", True, 5)
     assert asked_by(shots=2) == ("gsm8k", True, 2)
 

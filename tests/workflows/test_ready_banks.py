@@ -4,20 +4,23 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
 import tinyops
+from tests import banks
 from tests.banks import ANCHORS, tiny_items
 from tests.models import save_tiny
 from tinyops.bank.combine import combine_banks
 from tinyops.demo.items import PROTOCOLS, starter_items, training_items
 from tinyops.errors import BankError
+from tinyops.procedures.drift.signals import read_signals
 from tinyops.procedures.simulate import simulate_references
 from tinyops.readers.identity import text_hash
 from tinyops.workflows.banks.item_text import with_text
 from tinyops.workflows.banks.prepare import BankOptions
-from tinyops.workflows.banks.resolve import BUILT_IN
+from tinyops.workflows.banks.resolve import BUILT_IN, register_bank, resolve_bank
 from tinyops.workflows.banks.text_cache import TextCache
 
 CALIBRATED = {"arc_challenge": 1172, "gsm8k": 1319, "mmlu_pro": 12032}
@@ -198,3 +201,32 @@ def test_picked_items_that_are_graded_another_way_do_not_pass_for_a_random_sampl
 def test_combined_banks_keep_their_retired_items():
     leaked = replace(tinyops.load_bank("gsm8k"), about={"retired": ["gsm8k_0007"]})
     assert combine_banks([leaked, tinyops.load_bank("starter")]).retired.nonzero()[0].tolist() == [7]
+
+
+def test_a_teams_registered_bank_keeps_a_name_that_is_built_in_too(make_services, tmp_path):
+    services = make_services(tracking_uri=f"sqlite:///{tmp_path}/own.db")
+    _, began = resolve_bank(services, "winogrande")
+    register_bank(services, tinyops.load_bank("starter"), "winogrande")
+    assert str(resolve_bank(services, "winogrande+musr")[1]) == "winogrande/1+musr"
+    assert resolve_bank(services, "winogrande", began)[1] == resolve_bank(services, began)[1] == began
+
+
+def test_a_bank_without_reference_models_is_calibrated_by_its_name(cli, tmp_path):
+    tinyops.new_bank(tiny_items(), banks.PROTOCOLS).save(tmp_path / "plain")
+    scores = np.random.default_rng(0).integers(2, size=(5, len(ids := tiny_items().item_id)))
+    pd.DataFrame(scores, columns=ids).assign(model=list("abcde")).to_csv(table := tmp_path / "scores.csv", index=False)
+    assert cli("bank", "fit", table, "--bank", tmp_path / "plain", "--out", tmp_path / "fitted").exit_code == 0
+    plain, fitted = (tinyops.load_bank(tmp_path / name) for name in ("plain", "fitted"))
+    assert (fitted.items, fitted.protocols, len(fitted.models)) == (plain.items, plain.protocols, 5)
+
+
+def test_drift_reads_one_banks_part_of_a_combined_result_under_another_protocol():
+    both = tinyops.load_bank("gsm8k+math500")
+    result = tinyops.measure(replace(both, other_protocol=both.scenarios), lambda ids: [0.5] * len(ids), audit=5)
+    assert list(read_signals(tinyops.load_bank("gsm8k"), result)) == ["gsm8k"]
+
+
+def test_another_number_of_anchors_holds_for_the_rest_of_a_run(services, run_id):
+    first = BankOptions("starter", anchors=30).open(services)
+    services.store.client.log_param(run_id, "tinyops.bank", json.dumps(first.identity.to_dict()))
+    assert first.bank.anchors == BankOptions("starter").open(services, services.run_log(run_id)).bank.anchors == 30

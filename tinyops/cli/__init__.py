@@ -67,5 +67,5 @@ def main() -> None:
     # Imports and large files make millions of lasting objects, which the collector would walk again and again.
     gc.set_threshold(200_000)
     # Triton, which PyTorch's optimisers import, would report the objects that are left as leaks.
-    atexit.register(lambda: "triton" in sys.modules or gc.freeze())
+    atexit.register(lambda: None if "triton" in sys.modules else gc.freeze())
     app(prog_name="tinyops")

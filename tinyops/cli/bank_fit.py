@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 @command(
     options.WEIGHTING,
-    bank=("items", "fewshot", "protocol", "shots", "chat", "task", "exact_prompts", "confirm_run_unsafe_code"),
+    bank=("bank", "items", "fewshot", "protocol", "shots", "chat", "task", "exact_prompts", "confirm_run_unsafe_code"),
 )
 def fit(
     services: Services,

@@ -4,6 +4,7 @@ import json
 import time
 from dataclasses import asdict, dataclass
 
+from tinyops.bank.identity import BankIdentity
 from tinyops.bank.ref import BankRef
 from tinyops.tracking.run_log import RunLog
 from tinyops.tracking.store import Store, all_pages
@@ -81,8 +82,10 @@ def logs_of_bank(store: Store, series: str, ref: BankRef, digest: str) -> list[R
     with store.calling("search for the bank's runs"):
         experiments = [one.experiment_id for one in all_pages(store.client.search_experiments)]
     runs = store.search_runs(experiments, f"tags.`{series}.bank_digest` LIKE '%'")
+    pinned = {run.info.run_id: run.data.params.get(f"{series}.bank") for run in runs}
+    banks = {run_id: BankIdentity.model_validate_json(text) for run_id, text in pinned.items() if text}
     return [
-        RunLog(store, run.info.run_id, series)
-        for run in runs
-        if digest == run.data.tags[f"{series}.bank_digest"] or ref.is_part_of(run.data.tags.get(f"{series}.bank", ""))
+        RunLog(store, run_id, series)
+        for run_id, bank in banks.items()
+        if digest == bank.digest or ref.is_part_of(str(bank.ref))
     ]

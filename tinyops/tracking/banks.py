@@ -2,6 +2,7 @@
 
 import re
 import tempfile
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
@@ -55,6 +56,12 @@ class BankRegistry:
         if not re.fullmatch(r"\w[\w.-]*", name):
             raise InputError(f"A bank cannot be named {name!r}. Use letters, digits, '_', '-' and '.'.")
         self._registered(name)
+
+    def holds(self, name: str) -> bool:
+        """Return whether a bank of this name is registered."""
+        with suppress(BankError):  # a model has the name
+            return self.takes_banks and self._registered(name) is not None
+        return False
 
     def publish(self, bank: Bank, name: str) -> int:
         """Return the number of the version with this content, which is added if there is none."""

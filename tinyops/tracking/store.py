@@ -17,7 +17,7 @@ from mlflow.exceptions import MlflowException
 
 from tinyops.errors import LoginError, TinyopsError, TrackingError, UnreachableError, first_line
 from tinyops.privacy import set_defaults, without_logins
-from tinyops.settings import SUBMITTER_VARIABLE, Settings, absolute_store, is_local_store
+from tinyops.settings import DEFAULT_STORE, SUBMITTER_VARIABLE, Settings, absolute_store, is_local_store
 from tinyops.tracking.mlflow_internals import NO_ANSWER, WRITE_CONFLICT, ping, says
 
 UPKEEP_EXPERIMENT = "tinyops-upkeep"
@@ -36,7 +36,7 @@ class Store:
     def __init__(self, settings: Settings) -> None:
         set_defaults(_QUIET)
         chosen = settings.tracking_uri or (mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None)
-        self.uri = absolute_store(chosen or f"{_SQLITE}mlflow.db")
+        self.uri = absolute_store(chosen or _SQLITE + DEFAULT_STORE)
         self.name = without_logins(self.uri)
         """The address as messages may show it."""
         self._experiment, self._experiment_folder = settings.experiment, settings.experiment_folder.rstrip("/")

@@ -33,11 +33,12 @@ def fit_and_keep(
         services.banks.check_name(name)
     if choice.task:
         choice = replace(choice, task=replace(choice.task, metrics=tuple(options.get("metric") or ())))
-    if not choice.has_items and any(ref.startswith(SCHEMES) for ref in responses):
-        raise InputError("Give the --task, or --items and --protocol, that the checkpoints were evaluated with.")
+    if not (choice.has_items or choice.bank) and any(ref.startswith(SCHEMES) for ref in responses):
+        raise InputError("Give the --bank, --task, or --items and --protocol that the evaluations were made with.")
     sources = response_sources(services, responses, lambda: choice.open(services))
     with task("Fitting"):
-        makings = choice.makings()
+        earlier = choice.open(services).bank if choice.bank else None
+        makings = {"items": earlier.items, "protocol": earlier.protocols} if earlier else choice.makings()
         if choice.task:  # logs are read by the metrics that the tasks are scored by
             options["metric"] = list(dict.fromkeys(one.task.metric for one in makings["protocol"].values()))
         bank = fit_bank(sources, weighting=services.settings.weighting, **makings | options)
@@ -46,7 +47,7 @@ def fit_and_keep(
     warn_of_other_protocols(bank, sources)
     if not private and (private := _replaces_private(services, out, name)):
         log.info("The bank stays private, as its earlier version is.")
-    if private:
+    if private or (earlier and earlier.private):
         bank = replace(bank, about={**bank.about, "private": True})
     refs = []
     if out:

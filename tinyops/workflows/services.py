@@ -1,10 +1,12 @@
 """Workflows reach MLflow and Ray through `Services`."""
 
+import sys
 from contextlib import AbstractContextManager
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tinyops.settings import Settings
+from tinyops.settings import DEFAULT_STORE, Settings
 
 if TYPE_CHECKING:
     from tinyops.cluster.pool import Pool
@@ -25,6 +27,13 @@ class Services(AbstractContextManager["Services"]):
         from tinyops.tracking.store import Store
 
         return Store(self.settings)
+
+    @property
+    def has_store(self) -> bool:
+        """Whether an MLflow store is named or lies in the working folder. Asking this makes none."""
+        mlflow = sys.modules.get("mlflow")
+        is_named = self.settings.tracking_uri or (mlflow and mlflow.is_tracking_uri_set())
+        return bool(is_named) or Path(DEFAULT_STORE).exists()
 
     @cached_property
     def outbox(self) -> Outbox:

@@ -46,7 +46,8 @@ def read_signals(bank: Bank, result: Result, earlier: Sequence[Result] = ()) -> 
     if np.isnan(scores).all():
         raise InputError("A result has no answer to any of the bank's items. Give the bank that it was measured with.")
     before = np.array([_mask(bank, one.audit) for one in earlier[-COMPARED_RESULTS:]], bool).reshape(-1, len(scores))
-    if other := {name for name, found in result.items() if "other_protocol" in found.flags} - {*bank.other_protocol}:
+    flagged = {name for name in bank.scenarios if name in result and "other_protocol" in result[name].flags}
+    if other := flagged - {*bank.other_protocol}:
         bank = replace(bank, other_protocol=(*bank.other_protocol, *other))
     # The result counts its audit items, so they can only check an estimate that is made without them.
     unaudited = estimate_scenarios(bank, np.where(audit, np.nan, scores))

@@ -143,18 +143,18 @@ class BankOptions:
         if not self.has_items:
             raise InputError("There is nothing to ask. Give --bank, --task, or --items with --protocol.")
         bank = bank_without_reference(anchors=anchors or 100, weighting=weighting, **self.makings())
-        return bank, BankRef.of_items(f"the task {', '.join(self.task.tasks)}" if self.task else self.items)
+        return bank, BankRef.of_items(f"the task {', '.join(bank.scenarios)}" if self.task else self.items)
 
     def _from_bank(self, services: Services, ref: BankLike, pinned: BankIdentity | None) -> tuple[Bank, BankRef]:
         bank, fixed_ref = resolve_bank(services, ref, pinned.ref if pinned else None)
-        kept = TextCache(bank, services.settings)
+        kept, earlier = TextCache(bank, services.settings), pinned or self.earlier
         # Release 0.1 left out the items that a benchmark had gained.
-        bank = with_text(bank, self.items, kept, adding=not (pinned and pinned.is_of_first_release))
-        if self.chat and not self.protocol and self.shots is None:
+        bank = with_text(bank, self.items, kept, adding=not (earlier and earlier.is_of_first_release))
+        if self.chat and not self.protocol:
             # Release 0.1 sent the bank's own protocol through the chat template, and its runs go on that way.
-            begun = f", {earlier.protocols}" if (earlier := pinned or self.earlier) else ""
-            free = {name: one for name, one in bank.protocols.items() if f", {one.name} " not in begun}
-            bank = bank.under({name: chat_protocol(one) for name, one in free.items()})
+            begun = f", {earlier.protocols}" if earlier else ""
+            free = {name: chat_protocol(one) for name, one in bank.protocols.items() if f", {one.name} " not in begun}
+            bank = bank.under({name: one for name, one in free.items() if self.shots in (None, one.shots)})
         # A bank that ships no text has no shots either, so the ones that it gets now are its own.
         of_tasks = set() if self.protocol else {name for name, one in bank.protocols.items() if one.task}
         plain = {name: one for name, one in bank.protocols.items() if not one.task}

@@ -11,6 +11,8 @@ from tinyops.settings import load_settings
 from tinyops.workflows.services import Services
 
 BankLike = Bank | BankRef | str | Path
+RESERVED = ("arc_challenge", "gsm8k", "mmlu_pro", "starter")
+"""These names always mean the built-in banks. The others came later, so a team may have registered one of its own."""
 
 
 def load_bank(ref: BankLike, **settings: Any) -> Bank:
@@ -38,7 +40,7 @@ def resolve_bank(services: Services, given: BankLike, pinned: BankRef | None = N
     """
     if isinstance(given, Bank):
         return given, BankRef.of_object()
-    ref = given if isinstance(given, BankRef) else BankRef.parse(given)
+    ref = given if isinstance(given, BankRef) else _own_first(services, BankRef.parse(given), pinned)
     ref = ref.pinned_to(pinned) if pinned else ref
     if ref.kind == "combined":
         from tinyops.bank.combine import combine_banks
@@ -56,6 +58,15 @@ def resolve_bank(services: Services, given: BankLike, pinned: BankRef | None = N
         f"There is no bank {ref.name!r}. Give a folder that holds {MANIFEST}, NAME@ALIAS or NAME/VERSION in MLflow, "
         f"or one of: {', '.join(BUILT_IN)}."
     )
+
+
+def _own_first(services: Services, ref: BankRef, pinned: BankRef | None) -> BankRef:
+    """Return the reference with a registered bank in place of each built-in one whose name it has."""
+    if ref.parts:
+        return BankRef(kind="combined", parts=tuple(_own_first(services, part, pinned) for part in ref.parts))
+    is_open = ref.kind == "built-in" and ref.name not in RESERVED and not (pinned and ref in pinned.banks)
+    is_own = is_open and services.has_store and services.banks.holds(ref.name)
+    return BankRef(kind="registered", name=ref.name) if is_own else ref
 
 
 def register_bank(services: Services, bank: Bank, name: str) -> int:

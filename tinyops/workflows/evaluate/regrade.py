@@ -51,7 +51,8 @@ def _open(services: Services, choice: BankOptions, scenario: str | None, pinned_
         raise InputError(
             f"The run was evaluated on {pinned_ref}. Give them again with --items or --task, or give --bank."
         )
-    bank, ref = resolve_bank(services, choice.bank or pinned_ref)
+    built_in = BankRef(kind="combined", parts=tuple(one for one in pinned_ref.banks if one.kind == "built-in"))
+    bank, ref = resolve_bank(services, choice.bank or pinned_ref, built_in)
     if (given := choice.protocol) and choice.fewshot is None:
         named = given if isinstance(given, Mapping) else dict.fromkeys(bank.scenarios, given)
         protocols = {name: load_protocol(one) for name, one in named.items()}
