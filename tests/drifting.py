@@ -41,8 +41,9 @@ class World:
         return np.isin(list(self.bank.column_of), list(self.measure(row, audit=0).answers))
 
     def better_off_the_anchors(self, row, share=0.2):
-        """The true score rises by `share`, and the estimate cannot know."""
-        wrong = np.flatnonzero((row == 0) & ~self.is_anchor(row))
+        """The true score rises by `share`, and the estimate cannot know. Nor can the fixed anchors."""
+        is_fixed = np.isin(list(self.bank.column_of), self.bank.fixed_anchors())
+        wrong = np.flatnonzero((row == 0) & ~self.is_anchor(row) & ~is_fixed)
         changed = row.copy()
         changed[np.random.default_rng(0).choice(wrong, round(share * ITEMS), replace=False)] = 1
         return changed
