@@ -38,7 +38,9 @@ def fit_and_keep(
     sources = response_sources(services, responses, lambda: choice.open(services))
     with task("Fitting"):
         earlier = choice.open(services).bank if choice.bank else None
-        makings = {"items": earlier.items, "protocol": earlier.protocols} if earlier else choice.makings()
+        makings: dict[str, Any] = (
+            {"items": earlier.items, "protocol": earlier.protocols} if earlier else choice.makings()
+        )
         if choice.task:  # logs are read by the metrics that the tasks are scored by
             options["metric"] = list(dict.fromkeys(one.task.metric for one in makings["protocol"].values()))
         bank = fit_bank(sources, weighting=services.settings.weighting, **makings | options)
