@@ -26,6 +26,10 @@ class InputError(TinyopsError, ValueError):
     """A file, setting or argument cannot be used."""
 
 
+class MissingExtraError(TinyopsError, ImportError):
+    """An optional package is not installed."""
+
+
 class BankError(TinyopsError, ValueError):
     """A bank is missing, damaged, or unfit for what was asked of it."""
 

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from tests.protocols.outputs import item
-from tinyops.errors import InputError
+from tinyops.errors import InputError, TinyopsError
 from tinyops.protocols.catalog import assign_protocols, load_protocol
 from tinyops.protocols.prompts import Prompter
 from tinyops.workflows.banks.prepare import BankOptions
@@ -56,12 +56,12 @@ def test_an_item_without_instructions_is_refused():
 @pytest.mark.parametrize(
     ("target", "absent", "remedy"),
     [
-        ("tinyops.protocols.ifeval.find_spec", lambda name: name != "lm_eval", r"lm_eval is .*tinyops\[lm-eval\]"),
+        ("tinyops.extras.find_spec", lambda name: name != "lm_eval", r"lm_eval, which is .*tinyops\[lm-eval\]"),
         ("nltk.data.path", [], "nltk.downloader punkt_tab"),
     ],
 )
 def test_what_the_checkers_lack_is_named_before_a_model_loads(services, monkeypatch, target, absent, remedy):
     monkeypatch.setattr(target, absent)
     items = pd.DataFrame([{"item_id": "a", "scenario": "ifeval", **fields(punctuation__no_comma={})}])
-    with pytest.raises(InputError, match=remedy):
+    with pytest.raises(TinyopsError, match=remedy):
         BankOptions(items=items).open(services)

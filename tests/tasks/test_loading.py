@@ -154,8 +154,8 @@ def test_options_go_to_a_watcher_as_flags(tmp_path, monkeypatch):
 
 
 def test_without_lm_eval_the_error_names_the_extra(monkeypatch):
-    monkeypatch.setattr("tinyops.tasks.process.find_spec", lambda _: None)
-    with pytest.raises(InputError, match=r"pip install 'tinyops\[lm-eval\]'"):
+    monkeypatch.setattr("tinyops.extras.find_spec", lambda _: None)
+    with pytest.raises(ImportError, match=r"pip install 'tinyops\[lm-eval\]'"):
         HarnessProcess()("load")
 
 

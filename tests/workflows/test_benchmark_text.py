@@ -169,8 +169,8 @@ def test_a_copy_or_a_package_that_falls_short_is_named(services, monkeypatch):
     with pytest.raises(InputError, match="its subscenario is '', and must be a task"):
         BankOptions("bbh", pd.DataFrame([ROWS["bbh"]])).open(services)
     leaderboard_tasks._bbh_tasks.cache_clear()
-    monkeypatch.setattr(leaderboard_tasks, "find_spec", lambda _: None)
-    with pytest.raises(TinyopsError, match=r"^bbh's .* lm-eval, which is missing.*tinyops\[lm-eval\]"):
+    monkeypatch.setattr("tinyops.extras.find_spec", lambda _: None)
+    with pytest.raises(TinyopsError, match=r"^bbh's .* lm_eval, which is missing.*tinyops\[lm-eval\]"):
         BankOptions("bbh", pd.DataFrame([ROWS["bbh"]])).open(services)
 
 

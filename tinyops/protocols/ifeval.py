@@ -1,23 +1,17 @@
 """IFEval's replies are graded by its authors' checkers, as lm-eval ships them."""
 
 from collections.abc import Callable
-from importlib.util import find_spec
 from random import Random
 from unittest.mock import patch
 
 from tinyops.errors import InputError
+from tinyops.extras import require_lm_eval
 from tinyops.records import Item
-
-_PACKAGES = ("lm_eval", "nltk", "langdetect", "immutabledict")
 
 
 def versions() -> dict[str, Callable[[Item, str], float]]:
     """Return the grader by its version, or refuse if the checkers lack a package or their data."""
-    if missing := [name for name in _PACKAGES if not find_spec(name)]:
-        raise InputError(
-            f"IFEval is graded by lm-eval's checkers, and the package {missing[0]} is missing. "
-            "Run `pip install 'tinyops[lm-eval]'`."
-        )
+    require_lm_eval("IFEval's checkers", "nltk", "langdetect", "immutabledict")
     import nltk
 
     try:  # before the checkers are imported, which would download it unasked and go on if that failed

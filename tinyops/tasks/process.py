@@ -10,11 +10,11 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from tinyops.errors import GradingError, InputError, TinyopsError
+from tinyops.errors import GradingError, TinyopsError
+from tinyops.extras import require_lm_eval
 
 
 class HarnessProcess:
@@ -54,8 +54,7 @@ class HarnessProcess:
 
 
 def _start() -> subprocess.Popen[bytes]:
-    if not find_spec("lm_eval"):
-        raise InputError("Tasks need lm-eval, which is not installed. Run `pip install 'tinyops[lm-eval]'`.")
+    require_lm_eval("Tasks")
     # It must find this very package, which a Ray job or a script may have put on the path.
     code = f"import sys; sys.path[:] = {[*map(str, sys.path), str(Path(__file__).parents[2])]!r}"
     return subprocess.Popen(

@@ -2,17 +2,13 @@
 
 from collections.abc import Callable
 from functools import cache
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from tinyops.config import read_yaml
-from tinyops.errors import InputError, TinyopsError
+from tinyops.errors import InputError
+from tinyops.extras import require_lm_eval
 from tinyops.records import Item
-
-
-class MissingExtraError(TinyopsError, ImportError):
-    """lm-eval is not installed, which is no fault of the item that was being read."""
 
 
 def bbh_task(name: str) -> dict[str, Any]:
@@ -45,9 +41,7 @@ def _math_shots() -> list[Item]:
 
 def _folder(wanted: str) -> Path:
     """Return where lm-eval has the leaderboard's tasks, without importing it."""
-    if not ((spec := find_spec("lm_eval")) and spec.origin):
-        raise MissingExtraError(f"{wanted} come from lm-eval, which is missing. Run `pip install 'tinyops[lm-eval]'`.")
-    return Path(spec.origin).parent / "tasks" / "leaderboard"
+    return require_lm_eval(wanted) / "tasks" / "leaderboard"
 
 
 SHOTS: dict[str, Callable[[], list[Item]]] = {"bbh": _bbh_shots, "math_hard": _math_shots}
