@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -35,9 +36,10 @@ def fit_and_keep(
         choice = replace(choice, task=replace(choice.task, metrics=tuple(options.get("metric") or ())))
     if not (choice.has_items or choice.bank) and any(ref.startswith(SCHEMES) for ref in responses):
         raise InputError("Give the --bank, --task, or --items and --protocol that the evaluations were made with.")
-    sources = response_sources(services, responses, lambda: choice.open(services))
+    prepared = cache(partial(choice.open, services))
+    sources = response_sources(services, responses, prepared)
     with task("Fitting"):
-        earlier = choice.open(services).bank if choice.bank else None
+        earlier = prepared().bank if choice.bank else None
         makings: dict[str, Any] = (
             {"items": earlier.items, "protocol": earlier.protocols} if earlier else choice.makings()
         )

@@ -16,6 +16,6 @@ def resized(bank: Bank, anchors: int | None) -> Bank:
         return bank
     if anchors < 1:
         raise InputError(f"The number of anchors is {anchors}. Give 1 or more.")
-    staged = {name: bank.fits[name].model_copy(update={"method": "staged"}) for name in bank.staged}
-    fits = {name: fit if fit.picks_by_answers else staged.get(name, fit) for name, fit in bank.fits.items()}
-    return with_anchors(replace(bank, fits=fits), anchors, None, None)
+    one_round = [name for name in bank.staged if not bank.fits[name].picks_by_answers]
+    staged = {name: bank.fits[name].model_copy(update={"method": "staged"}) for name in one_round}
+    return with_anchors(replace(bank, fits={**bank.fits, **staged}), anchors, None, None)

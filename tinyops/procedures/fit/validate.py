@@ -80,9 +80,8 @@ def validated(bank: Bank, scores: np.ndarray, folds: Sequence[Fold], calibration
     """Return the bank's fits with what the folds show. `calibration` must not have seen the held-out models."""
     trials = [trial for fold in folds for trial in _trials(bank, scores, fold, calibration)]
     own = [trial for trial in trials if trial.bank.anchors == bank.anchors]
-    least = CAUTION_OF_ONE_SOURCE * (
-        len({one.source for one in bank.references}) == 1 and bool(bank.references[0].source)
-    )
+    sources = {one.source for one in bank.references}
+    least = CAUTION_OF_ONE_SOURCE if len(sources) == 1 and None not in sources else 0
     tuning = {scenario: _tuning(scenario, own, least) for scenario in bank.columns}
     tuned = {
         one: replace(one, fits={name: fit.model_copy(update=tuning[name]) for name, fit in one.fits.items()})

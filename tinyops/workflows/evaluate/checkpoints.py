@@ -58,7 +58,7 @@ def evaluate(
         fewshot: Solved examples to draw shots from.
         shots: The number of shots, in place of the protocol's.
         chat: Whether to ask through the checkpoint's chat template.
-        anchors: How many items to ask per scenario where there is no bank, by default 100.
+        anchors: The number of items to ask per scenario. By default it is the bank's own, or 100.
         full: Whether to ask every item too, for the true scores.
         samples: The number of trials per item, under a protocol that samples.
         width: The width of the interval at which to stop asking or sampling.
