@@ -39,6 +39,8 @@ def own_environment(tmp_path_factory):
         patch.setenv("TINYOPS_STATE_DIR", str(folder / "state"))
         patch.setenv("TINYOPS_ENGINE", "transformers")
         patch.setenv("OMP_NUM_THREADS", "1")
+        patch.setenv("WANDB_MODE", "offline")
+        patch.setenv("WANDB_ERROR_REPORTING", "false")
         yield
 
 
