@@ -65,6 +65,7 @@ class Settings(BaseSettings):
     batch_size: PositiveInt | None = None
     max_length: PositiveInt = 32768
     tokenizer: str | None = None
+    base_model: str | None = None
     trust_remote_code: bool = False
     allow_pickle: bool = False
     vllm_options: dict[str, JsonValue] = {}

@@ -70,10 +70,11 @@ def test_an_adapter_takes_its_bases_tokenizer_and_fingerprint(tmp_path):
         before.check_unchanged()
 
 
-def test_a_checkpoint_without_a_tokenizer_takes_the_configured_one(tmp_path):
+@pytest.mark.parametrize("setting", ["tokenizer", "base_model"])
+def test_a_checkpoint_without_a_tokenizer_takes_the_configured_one(tmp_path, setting):
     tiny_model().save_pretrained(tmp_path / "model")
     tiny_tokenizer().save_pretrained(tmp_path / "words")
-    assert opened(tmp_path / "model", tokenizer=str(tmp_path / "words")).tokenizer == tmp_path / "words"
+    assert opened(tmp_path / "model", **{setting: str(tmp_path / "words")}).tokenizer == tmp_path / "words"
 
 
 def test_pickled_weights_need_permission(tmp_path):

@@ -147,8 +147,10 @@ def _find_tokenizer(ref: str, contents: Contents, base: Checkpoint | None, setti
     if own := next(filter(has_tokenizer, contents.tokenizers), None):
         return own
     named = read_json(contents.weights.folder / CONFIG).get("_name_or_path") if contents.weights else None
-    origin = settings.tokenizer or (base.name if base and base.name != ref else named)
-    if origin and has_tokenizer(candidate := _folder(origin, settings, weights=False)):
-        return candidate
-    also = f", and neither does {origin}" if origin else ""
+    likely = (base.name, settings.base_model) if base and base.name != ref else (settings.base_model or named,)
+    origins = [settings.tokenizer] if settings.tokenizer else list(filter(None, likely))
+    for origin in origins:
+        if has_tokenizer(candidate := _folder(origin, settings, weights=False)):
+            return candidate
+    also = f", and neither does {origins[0]}" if origins else ""
     raise CheckpointError(f"{ref} holds no tokenizer{also}. Name the model that it was trained from with --tokenizer.")

@@ -27,8 +27,9 @@ def run_as_job(context: typer.Context, arguments: Mapping[str, Any], settings: S
     variables = {name: without_logins(value) for name, value in settings.as_variables().items()}
     if settings.tracking_uri:
         variables["TINYOPS_TRACKING_URI"] = without_logins(absolute_store(settings.tracking_uri))
-    if settings.tokenizer and Path(settings.tokenizer).exists():
-        variables["TINYOPS_TOKENIZER"] = str(Path(settings.tokenizer).absolute())
+    for name, model in (("TOKENIZER", settings.tokenizer), ("BASE_MODEL", settings.base_model)):
+        if model and Path(model).exists():
+            variables[f"TINYOPS_{name}"] = str(Path(model).absolute())
     for name in ("RAY_ADDRESS", "CACHE_DIR", "STATE_DIR", "WEBHOOK_URL"):
         variables.pop(f"TINYOPS_{name}", None)
     variables |= {SUBMITTER_VARIABLE: socket.gethostname(), "RAY_COLOR_PREFIX": "0"}

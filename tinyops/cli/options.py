@@ -41,6 +41,7 @@ MODEL = {
     "engine": Annotated[str | None, Option(help="vllm, transformers or served. Default: vllm if it has a GPU.")],
     "dtype": Annotated[str | None, Option(help="float32, bfloat16 or float16. Default: bfloat16 on a GPU.")],
     "tokenizer": Annotated[str | None, Option(help="A folder or hub name, for checkpoints that hold none.")],
+    "base_model": Annotated[str | None, Option(help="The model that training began from: a folder or hub name.")],
     "served_url": Annotated[str | None, Option(help="For the served engine, such as http://host:8000/v1.")],
     "gpus_per_worker": Annotated[float | None, Option(help="Over 1 is tensor parallelism; under 1 shares a GPU.")],
     "ray_address": Annotated[str | None, Option(help="A Ray cluster. At http://HOST:8265 the command runs as a job.")],
