@@ -2,7 +2,12 @@
 
 import json
 import struct
+import subprocess
+import tempfile
+from contextlib import contextmanager
 from pathlib import Path
+
+from tests.processes import wait_until
 
 _BLOCK = 32768
 _FRAME = struct.Struct("<IHB")  # checksum, length, kind
@@ -35,7 +40,10 @@ def wandb_points(folder) -> list[dict]:
 
 
 def tensorboard_points(folder, tag) -> list[tuple[int, float]]:
-    """Return the steps and values of a scalar in the event files under the folder, in the order of writing."""
+    """Return the steps and values of a scalar in the event files under the folder, in the order of writing.
+
+    Of one run's points, TensorBoard shows only those that no earlier or equal step follows. `tensorboard_view` asks it.
+    """
     from tensorboard.backend.event_processing.event_file_loader import EventFileLoader
     from tensorboard.util.tensor_util import make_ndarray
 
@@ -47,3 +55,25 @@ def tensorboard_points(folder, tag) -> list[tuple[int, float]]:
         for value in event.summary.value
         if value.tag == tag
     ]
+
+
+@contextmanager
+def tensorboard_view(folder):
+    """Run TensorBoard's data server on the folder, and yield a function from a run and a tag to the points shown."""
+    import grpc
+    from tensorboard.context import RequestContext
+    from tensorboard.data.grpc_provider import GrpcDataProvider, make_stub
+    from tensorboard_data_server import server_binary
+
+    with tempfile.NamedTemporaryFile("r") as port:
+        options = f"--logdir={folder}", "--reload=1", "--port=0", f"--port-file={port.name}", "--die-after-stdin"
+        with subprocess.Popen([server_binary(), "--host=127.0.0.1", *options], stdin=subprocess.PIPE):
+            wait_until(Path(port.name).read_text)
+            address = f"127.0.0.1:{Path(port.name).read_text().strip()}"
+            provider = GrpcDataProvider(address, make_stub(grpc.insecure_channel(address)))
+
+            def shown(run, tag):
+                runs = provider.read_scalars(RequestContext(), experiment_id="", plugin_name="scalars", downsample=1000)
+                return [(point.step, point.value) for point in runs.get(run, {}).get(tag, ())]
+
+            yield shown

@@ -18,7 +18,7 @@ from tinyops.settings import SUBMITTER_VARIABLE, Settings, absolute_store
 from tinyops.tasks.choice import TaskChoice
 
 _UPLOADED = {"bank", "items", "protocol", "fewshot", "policy", "templates", "responses"}
-_ON_SHARED_STORAGE = {"checkpoint", "checkpoints", "folder"}
+_ON_SHARED_STORAGE = {"checkpoint", "checkpoints", "folder", "tensorboard"}
 
 
 def run_as_job(context: typer.Context, arguments: Mapping[str, Any], settings: Settings) -> int:
@@ -74,7 +74,7 @@ def _for_the_cluster(name: str, value: str, files: Path) -> str:
         return "+".join(_for_the_cluster(name, str(part), files) for part in parts)
     if name == "task":  # its file needs those beside it, so it is not uploaded
         return ",".join(TaskChoice.of(value).tasks)
-    if name in _ON_SHARED_STORAGE and (path.exists() or (name == "folder" and "://" not in value)):
+    if name in _ON_SHARED_STORAGE and (path.exists() or (name in ("folder", "tensorboard") and "://" not in value)):
         return str(path.absolute())
     if name not in _UPLOADED or not path.exists() or (name == "bank" and not (path / MANIFEST).is_file()):
         return value

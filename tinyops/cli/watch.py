@@ -23,28 +23,35 @@ def watch(
     run_id: Annotated[str | None, Option(help="The MLflow run to log to. Default: one for this folder.")] = None,
     once: Annotated[bool, Option("--once", help="Score what is there now, and stop.")] = False,
     anchors: options.Anchors = None,
+    tensorboard: Annotated[str | None, Option(help="Copy the scores into this TensorBoard log folder too.")] = None,
+    wandb: Annotated[str | None, Option(help="Copy the scores to W&B too, beside this run: PROJECT/ID.")] = None,
     owner: Annotated[str | None, Option(hidden=True)] = None,
 ) -> Output:
     """Score every checkpoint that is saved in a folder."""
     from tinyops.checkpoints.listing import Skipped
     from tinyops.progress import log
+    from tinyops.tracking.mirror import Mirror
+    from tinyops.workflows.evaluate.publish import estimate_metrics
     from tinyops.workflows.watch.backlog import Gap
     from tinyops.workflows.watch.start import start_watching
 
-    watcher, outcomes = start_watching(services, folder, replace(choice, anchors=anchors), run_id, once, owner)
-    scored, skipped = [], []
-    for outcome in outcomes:
-        if isinstance(outcome, Gap):
-            log.warning("Step %d %s: %s", outcome.step, outcome.state, outcome.cause)
-        elif isinstance(outcome, Skipped):
-            log.warning("Not scoring %s: %s.", outcome.name.rstrip(".") or "the folder's own model", outcome.cause)
-            skipped.append(outcome)
-        else:
-            scores = ", ".join(f"{name} {with_interval(one)}" for name, one in outcome.items())
-            flags = "".join(f" [{flag}]" for flag in outcome.mean.flags)
-            change = f", {outcome.since_previous}" if outcome.since_previous else ""
-            log.info("Step %d: %s%s in %.1f s%s", outcome.step, scores, change, outcome.seconds["total"], flags)
-            scored.append(outcome)
+    with Mirror(services.settings.series, tensorboard, wandb) as mirror:
+        watcher, outcomes = start_watching(services, folder, replace(choice, anchors=anchors), run_id, once, owner)
+        scored, skipped = [], []
+        for outcome in outcomes:
+            if isinstance(outcome, Gap):
+                log.warning("Step %d %s: %s", outcome.step, outcome.state, outcome.cause)
+            elif isinstance(outcome, Skipped):
+                log.warning("Not scoring %s: %s.", outcome.name.rstrip(".") or "the folder's own model", outcome.cause)
+                skipped.append(outcome)
+            else:
+                scores = ", ".join(f"{name} {with_interval(one)}" for name, one in outcome.items())
+                flags = "".join(f" [{flag}]" for flag in outcome.mean.flags)
+                change = f", {outcome.since_previous}" if outcome.since_previous else ""
+                log.info("Step %d: %s%s in %.1f s%s", outcome.step, scores, change, outcome.seconds["total"], flags)
+                scored.append(outcome)
+                if outcome.run_id == watcher.run_id:  # and not that of a dead watcher, whose checkpoints it took over
+                    mirror.log(outcome.step, estimate_metrics(outcome, outcome.diagnostics))
     data = {"run_id": watcher.run_id, "scored": [one.summary() for one in scored]}
     data |= {"gaps": list(map(asdict, watcher.gaps)), "skipped": list(map(asdict, skipped))}
     shown = [steps_table(scored), *result_notes(scored)] if scored else ["No new checkpoint was scored."]
