@@ -4,6 +4,7 @@ import json
 import os
 import re
 import secrets
+import shlex
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
@@ -66,6 +67,9 @@ class Settings(BaseSettings):
     max_length: PositiveInt = 32768
     tokenizer: str | None = None
     base_model: str | None = None
+    model_key: str | None = None
+    convert_command: str | None = None
+    convert_seconds: PositiveFloat = 3600
     trust_remote_code: bool = False
     allow_pickle: bool = False
     vllm_options: dict[str, JsonValue] = {}
@@ -111,6 +115,15 @@ class Settings(BaseSettings):
         if url is not None and not re.fullmatch(r"https?://[^\s/\[\]]+(/\S*)?", url.get_secret_value()):
             raise ValueError("give an address that starts with https:// or http://")
         return url
+
+    @field_validator("convert_command")
+    @classmethod
+    def _is_one_command(cls, command: str | None) -> str | None:
+        if command is not None and not ("{checkpoint}" in command and "{output}" in command):
+            raise ValueError("put {checkpoint} and {output} where the program takes those paths")
+        if operators := {"&&", "||", "|", ";", ">", "<"}.intersection(shlex.split(command or "")):
+            raise ValueError(f"it runs without a shell, so put a command with {min(operators)} in a script")
+        return command
 
     @field_validator("vllm_options")
     @classmethod

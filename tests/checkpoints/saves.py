@@ -2,8 +2,10 @@
 
 import json
 import os
+import warnings
 
 import torch
+import torch.distributed.checkpoint as dcp
 from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file, save_file
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
@@ -64,6 +66,11 @@ def save(model, folder, **options):
 def save_pickle(model, folder):
     torch.save(model.state_dict(), folder / "pytorch_model.bin")
     return model
+
+
+def save_shards(folder, state):
+    with warnings.catch_warnings(action="ignore"):  # that there is only one rank
+        dcp.save(state, checkpoint_id=folder, no_dist=True)
 
 
 def trained_adapter(base, seed=0, **config):

@@ -5,7 +5,8 @@ import pytest
 import torch
 
 from tests.models import save_adapter, save_tiny, tiny_model, tiny_tokenizer
-from tinyops.checkpoints.locate import is_hub_name, open_checkpoint
+from tinyops.checkpoints.hub import is_hub_name
+from tinyops.checkpoints.locate import open_checkpoint
 from tinyops.checkpoints.steps import step_in_name
 from tinyops.errors import CheckpointError
 from tinyops.settings import load_settings
@@ -89,7 +90,7 @@ def test_pickled_weights_need_permission(tmp_path):
     ("file", "remedy"),
     [
         ("global_step5/mp_rank_00_model_states.pt", "zero_to_fp32.py"),
-        ("pytorch_model_fsdp_0/__0_0.distcp", "accelerate merge-weights"),
+        ("shard-00001-model-00001-of-00001.safetensors", "consolidate_distributed_checkpoint"),
         ("last.ckpt", "load_from_checkpoint"),
         ("actor/model_world_size_8_rank_0.pt", "verl.model_merger merge --backend fsdp --local_dir .*/actor "),
         ("actor/dist_ckpt/__0_0.distcp", "--backend megatron"),

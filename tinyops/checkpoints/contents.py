@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tinyops.checkpoints.files import Files, is_weights, list_files
+from tinyops.checkpoints.files import SHARD_METADATA, Files, is_weights, list_files
 from tinyops.checkpoints.foreign import is_foreign, why_no_model
-from tinyops.checkpoints.layout import TORCHTUNE_ADAPTER, directly_in, find_layout
+from tinyops.checkpoints.layout import TORCHTUNE_ADAPTER, directly_in, find_layout, shard_folders
 from tinyops.checkpoints.steps import INNER_FOLDERS
 from tinyops.checkpoints.weights import Save, copying_seconds, last_save
 from tinyops.errors import CheckpointError
@@ -40,6 +40,8 @@ def read_contents(folder: Path, allow_pickle: bool, files: Files | None = None) 
         raise CheckpointError(why_no_model(str(folder), [folder.name]) if is_native else plain)
     files = list_files(folder) if files is None else files
     layout = find_layout(str(folder), files)
+    if layout.shards is not None:
+        raise CheckpointError(why_no_model(str(folder), files))
     if layout.weights is not None and layout.weights + TORCHTUNE_ADAPTER in files:
         layout = replace(layout, adapter=None)
 
@@ -57,13 +59,16 @@ def _check_nothing_is_left_out(folder: Path, files: Files, contents: Contents) -
     saves = filter(None, (contents.weights, contents.adapter))
     used = [str(shard.relative_to(folder)) for save in saves for shard in save.shards]
     too_late = max(files[path].time for path in used) + max(_SECONDS_TO_SAVE, copying_seconds(files))
+    sharded = {f"{inner}{SHARD_METADATA}" for inner in shard_folders(files)}
     for path, file in files.items():
         first, _, name = path.partition("/")
         if contents.adapter and _TRAINED_APART.fullmatch(path) and file.size > _EMPTY_PICKLE_BYTES:
             raise CheckpointError(
                 f"{folder} has trained tensors in {path}, apart from its adapter. Save a merged model."
             )
-        is_a_model = path == _FSDP_WEIGHTS or (first in INNER_FOLDERS and is_weights(name.rpartition("/")[2]))
+        is_a_model = path in (_FSDP_WEIGHTS, *sharded) or (
+            first in INNER_FOLDERS and is_weights(name.rpartition("/")[2])
+        )
         if is_a_model and file.time > too_late:
             raise CheckpointError(
                 f"{folder} holds {path}, which is of a later save than {used[0]}. Delete the old files."

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -20,6 +21,8 @@ TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", "tekken.js
 SMALL_FILES = ["*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken"]
 WEIGHTS = ["model*.safetensors", "ft-model*.safetensors", "adapter_model.safetensors"]
 PICKLED_WEIGHTS = ["*_model*.bin"]
+SHARD_METADATA = ".metadata"
+"""`torch.distributed.checkpoint` writes this file after all ranks have written their shards."""
 COPY_AGAIN = "Wait until it is saved, or copy it again."
 MOST_DEPTH = 4
 """How far below its folder a trainer puts a model. NeMo-RL's is in `policy/weights/model/consolidated`."""
@@ -69,12 +72,14 @@ def list_files(place: str | Path, enters: Callable[[PurePosixPath], bool] = lamb
 
 
 def _entries(place: str, required: bool) -> Iterator[tuple[str, File | None]]:
-    """Yield each name in a folder with its file, or with None for a subfolder."""
+    """Yield each name in a folder with its file, or with None for a subfolder. A file yields itself."""
     if is_url(place):
         files, root = file_system(place)
         for entry in files.ls(root, detail=True):
-            if entry["name"].rstrip("/") != root.rstrip("/"):
+            if entry["name"].rstrip("/") != root.rstrip("/") or (entry["type"] == "file" and entry["size"]):
                 yield PurePosixPath(entry["name"]).name, _object(entry) if entry["type"] == "file" else None
+    elif required and (path := Path(place)).is_file():
+        yield path.name, File(path.stat().st_size, path.stat().st_mtime)
     elif required or os.access(place, os.R_OK | os.X_OK):  # such as `lost+found`
         for local in list(os.scandir(place)):
             with suppress(OSError):  # a link to nothing
@@ -97,6 +102,18 @@ def has_tokenizer(folder: Path) -> bool:
 def is_weights(name: str) -> bool:
     """Say whether a file's name is one that transformers or PEFT give to weights."""
     return any(fnmatch(name, pattern) for pattern in (*WEIGHTS, *PICKLED_WEIGHTS)) and "_fsdp" not in name
+
+
+def is_shard(name: str) -> bool:
+    """Say whether a file's name is one that `torch.distributed.checkpoint` gives to a rank's tensors."""
+    return name.endswith(".distcp")
+
+
+def copy_configuration(source: Path, target: Path) -> None:
+    """Copy what describes a model, apart from its weights and tokenizer. Files that `target` has are kept."""
+    for path in (source / CONFIG, source / "generation_config.json", *source.glob("*.py")):
+        if path.is_file() and not (target / path.name).exists():
+            shutil.copyfile(path, target / path.name)
 
 
 def tensor_shapes(shards: Sequence[Path]) -> dict[str, list[int]]:

@@ -33,6 +33,11 @@ _FORMATS = [
     ("policy/weights/*.distcp", "NeMo-RL's shards", "its `convert_dcp_to_hf.py` or `convert_megatron_to_hf.py`"),
     ("*.distcp", "FSDP shards", "`accelerate merge-weights {folder} OUT`" + _ADD_CONFIG),
     (
+        "*shard-*-model-*.safetensors",
+        "each rank's part of the weights",
+        "transformers' `consolidate_distributed_checkpoint`" + _ADD_CONFIG,
+    ),
+    (
         "*ba[0-9]*-rank[0-9]*.pt",
         "Composer's own format",
         "llm-foundry's `convert_composer_to_hf.py`, or save with its hf_checkpointer callback",
@@ -54,5 +59,5 @@ def why_no_model(place: str, paths: Iterable[str]) -> str:
         if found := next((path for path in paths if fnmatch(path, pattern)), None):
             folder = "/".join([place, *PurePosixPath(found).parent.parts])
             command = remedy.format(place=shlex.quote(place), folder=shlex.quote(folder))
-            return f"{place} holds {kind}. Convert the checkpoint with {command}."
-    return f"{place} holds no model.safetensors. Give a folder written by `save_pretrained`."
+            return f"{place} holds {kind}. Convert it with {command}. The setting convert_command can do that."
+    return f"{place} holds no model.safetensors. Give a folder written by `save_pretrained`, or set convert_command."

@@ -47,9 +47,10 @@ class Holding:
     def hold(self, saved: Saved) -> Saved:
         """Return the checkpoint in a safe place, or as it is where the disk cap or the file system forbids that."""
         target, source = self._place(saved), Path(saved.place)
+        source = source.parent if (is_file := source.is_file()) else source
         # A link would share whatever the next save writes to the same file.
         copies = saved.may_be_reused and FOLDER not in source.resolve().parts
-        if not target.exists() and (copies or source != self._watched) and self._has_room(saved):
+        if not target.exists() and (copies or is_file or source != self._watched) and self._has_room(saved):
             try:
                 self._make_folder()
                 with tempfile.TemporaryDirectory(prefix=".", dir=self.folder) as scratch:

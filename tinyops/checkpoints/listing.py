@@ -8,7 +8,14 @@ from pathlib import PurePosixPath
 
 from tinyops.checkpoints.files import CONFIG, File, Files, is_weights, list_files
 from tinyops.checkpoints.foreign import is_foreign
-from tinyops.checkpoints.layout import OTHER_ROLE, VERL_ADAPTER, directly_in, has_model, holds_checkpoints
+from tinyops.checkpoints.layout import (
+    OTHER_ROLE,
+    VERL_ADAPTER,
+    directly_in,
+    has_model,
+    holds_checkpoints,
+    is_convertible,
+)
 from tinyops.checkpoints.saved import Saved, describe_saved, read_state
 from tinyops.checkpoints.steps import INNER_FOLDERS, TRAINER_STATE, parse_step, step_beside_state
 
@@ -48,10 +55,15 @@ def _rank(name: str, step: int) -> tuple[bool, bool]:
     return not named or named.step != step, bool(named and named.suffix)
 
 
-def list_saved(folder: str, earlier: Collection[Saved] = ()) -> tuple[list[Saved], list[Skipped]]:
-    """Return the folder's checkpoints and its other models. Those taken `earlier` keep their steps, even if deleted."""
+def list_saved(
+    folder: str, earlier: Collection[Saved] = (), converts: bool = False
+) -> tuple[list[Saved], list[Skipped]]:
+    """Return the folder's checkpoints and its other models. Those taken `earlier` keep their steps, even if deleted.
+
+    If the user's command `converts` checkpoints, a folder with a step in its name counts whatever its format.
+    """
     groups = _by_checkpoint(folder)
-    found = [one for name, files in groups.items() for one in _examine(folder, name, tuple(files.items()))]
+    found = [one for name, files in groups.items() for one in _examine(folder, name, tuple(files.items()), converts)]
     candidates = [one for one in found if isinstance(one, _Candidate)]
     skipped = [one for one in found if isinstance(one, Skipped)]
     named = [one for one in candidates if parse_step(one.saved.name)]
@@ -84,7 +96,7 @@ def _award(rivals: list[_Candidate], holder: Saved | None) -> Iterator[Saved | S
     step = winner.saved.step
     if tied := [one.saved.name for one in losers if order(one) == order(winner) and one.saved != winner.saved]:
         fault = f"{winner.saved.name} and {tied[0]} both claim step {step}. Score the right one with `tinyops eval`."
-        yield replace(winner.saved, fault=None if winner.is_foreign else fault)
+        yield replace(winner.saved, fault=fault)
     elif winner in rivals:
         yield winner.saved
     for one in losers:
@@ -128,12 +140,15 @@ def _enters(path: PurePosixPath) -> bool:
 
 
 @lru_cache(maxsize=2**13)
-def _examine(folder: str, name: str, listed: tuple[tuple[str, File], ...]) -> tuple[_Candidate | Skipped, ...]:
+def _examine(
+    folder: str, name: str, listed: tuple[tuple[str, File], ...], converts: bool
+) -> tuple[_Candidate | Skipped, ...]:
     """Return what one subfolder holds. The result is cached, since a trainer's state holds its whole log."""
     files = dict(listed)
     named = parse_step(name or folder)
     place = folder if name in ("", ".") else f"{folder}/{name}"
-    has_weights, loads = any(map(is_foreign, files)), has_model(files)
+    has_weights = any(map(is_foreign, files)) or bool(converts and named and is_convertible(files))
+    loads = has_model(files)
     if not (has_weights or (named and CONFIG in files)):
         return ()
     inner: tuple[Skipped, ...] = ()

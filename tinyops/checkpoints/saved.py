@@ -7,14 +7,16 @@ from typing import Any
 
 import xxhash
 
-from tinyops.checkpoints.contents import read_contents
+from tinyops.checkpoints.conversion import check_listing
 from tinyops.checkpoints.files import Files, file_system, is_url, list_files
 from tinyops.checkpoints.foreign import is_foreign
 from tinyops.checkpoints.layout import directly_in, find_layout
+from tinyops.checkpoints.plain import check_whole, is_plain
 from tinyops.checkpoints.steps import TRAINER_STATE, step_in_name
 from tinyops.checkpoints.weights import list_saves
 from tinyops.errors import CheckpointError
 from tinyops.privacy import without_logins
+from tinyops.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -61,15 +63,19 @@ class Saved:
         """Say whether a later step may be saved to the same folder, as with `latest`."""
         return step_in_name(self.name or self.place) != self.step
 
-    def check_whole(self, allow_pickle: bool) -> None:
+    def check_whole(self, settings: Settings) -> None:
         """Raise an error unless all of the model's files are there and can be loaded."""
         if self.fault:
             raise CheckpointError(self.fault)
         if not is_url(self.place):
-            read_contents(Path(self.place), allow_pickle)
+            check_whole(Path(self.place), settings)
             return
         # An object appears whole or not at all, and the worker checks each after its download.
-        layout = find_layout(name := without_logins(self.place), self.files)
+        name = without_logins(self.place)
+        if not is_plain(self.files, settings):
+            check_listing(name, self.files)
+            return
+        layout = find_layout(name, self.files)
         if (inner := layout.weights) is not None:
             own = directly_in(self.files, inner)
             for save in list_saves(Path(inner), own, False, lambda index: _read_json(f"{self.place}/{inner}{index}")):

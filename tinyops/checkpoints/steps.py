@@ -25,7 +25,16 @@ _WORDS = (
     "epochs?|(?<![a-z])ep",
 )
 _COUNTERS = [re.compile(rf"(?:{words})[-_=]?(\d+)(?=[-_.]|$)", re.IGNORECASE) for words in _WORDS]
-INNER_FOLDERS = {"actor", "policy", "weights", "model", "consolidated", "huggingface", "lora_adapter"}
+INNER_FOLDERS = {
+    "actor",
+    "policy",
+    "weights",
+    "model",
+    "consolidated",
+    "huggingface",
+    "lora_adapter",
+    "pytorch_model_fsdp_0",
+}
 """Those in which trainers nest a checkpoint's model."""
 
 

@@ -1,7 +1,7 @@
 """This module holds what runs in a worker's own process. `worker.py` is the caller's side."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -55,8 +55,10 @@ class Actor:
         """Open a checkpoint, and return its origin, what it takes to run it, and its architecture."""
         if source.name not in self._opened:
             # Checkpoints and adapters' base models may be named by relative paths.
-            with contextlib.chdir(callers_folder) if callers_folder.is_dir() else contextlib.nullcontext():
-                self._opened[source.name] = self._locate(source)
+            working_folder = contextlib.chdir(callers_folder) if callers_folder.is_dir() else contextlib.nullcontext()
+            with working_folder, contextlib.ExitStack() as folders:
+                self._opened[source.name] = self._locate(source, lambda: folders.enter_context(self._scratch.folder()))
+                self._downloads.push(folders.pop_all())  # only now, so that a failure leaves nothing behind
         checkpoint = self._opened[source.name]
         return *self._answerer.open(checkpoint), checkpoint.architecture
 
@@ -71,24 +73,24 @@ class Actor:
         return self._answerer.probe()
 
     def forget(self) -> None:
-        """Drop the opened checkpoints, and delete their downloads."""
+        """Drop the opened checkpoints, and delete what was downloaded, gathered or converted for them."""
         self._opened.clear()
         self._downloads.close()
 
-    def _locate(self, source: Source) -> Checkpoint:
+    def _locate(self, source: Source, new_folder: Callable[[], Path]) -> Checkpoint:
         if source.name.startswith(HOSTED_SCHEME):
             raise CheckpointError(f"{source.name} is hosted, so no worker can open it. Try it with `tinyops eval`.")
         try:
             place = Path(source.place) if source.place else None
             if source.fetch:
-                place = source.fetch(self._downloads.enter_context(self._scratch.folder()))
+                place = source.fetch(new_folder())
             elif place and not place.exists():
                 raise CheckpointError(
                     f"The worker cannot see {source.place}. Put checkpoints on storage that every node mounts."
                 )
             if not engine_traits(self._settings).loads_weights:
                 return open_served(source.name, self._settings)
-            return open_checkpoint(source.name, self._settings, place, downloaded=bool(source.fetch))
+            return open_checkpoint(source.name, self._settings, place, bool(source.fetch), new_folder)
         except TinyopsError:
             raise
         except OSError as error:

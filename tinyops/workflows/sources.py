@@ -3,9 +3,10 @@
 from functools import partial
 from pathlib import Path
 
-from tinyops.checkpoints.contents import read_contents
 from tinyops.checkpoints.files import is_url
-from tinyops.checkpoints.locate import HOSTED_SCHEME, Source, is_hub_name
+from tinyops.checkpoints.hub import is_hub_name
+from tinyops.checkpoints.locate import HOSTED_SCHEME, Source
+from tinyops.checkpoints.plain import check_whole
 from tinyops.checkpoints.remote import download_checkpoint
 from tinyops.checkpoints.steps import read_step, step_in_name
 from tinyops.engines.catalog import engine_traits
@@ -24,12 +25,12 @@ def find_source(services: Services, ref: str | Path) -> Source:
             return Source(registered)
         return Source(ref, partial(download_model, ref, services.store.uri))
     if is_url(ref):
-        return Source(without_logins(ref), partial(download_checkpoint, ref))
+        return Source(without_logins(ref), partial(download_checkpoint, ref, converts=bool(settings.convert_command)))
     if not engine_traits(settings).loads_weights or is_hub_name(ref):
         return Source(ref)
     folder = Path(ref).expanduser().absolute()
     if folder.exists() or not settings.ray_address:
-        read_contents(folder, settings.allow_pickle)
+        check_whole(folder, settings)
     return Source(str(folder))
 
 

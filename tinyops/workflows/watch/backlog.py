@@ -113,7 +113,7 @@ class Backlog:
             self.holding.tidy()
 
     def _list(self) -> tuple[list[Saved], list[Skipped]]:
-        listed, skipped = list_saved(self._folder, self._holders.values())
+        listed, skipped = list_saved(self._folder, self._holders.values(), bool(self._settings.convert_command))
         if stale := [one for one in listed if self._has_stale_state(one)]:
             listed = [one for one in listed if one not in stale]
             cause = f"its {TRAINER_STATE} is older than its weights, so their step is not known yet"
@@ -162,7 +162,7 @@ class Backlog:
                 self._take(one)
             elif is_quiet or one.is_sealed:
                 try:
-                    one.check_whole(self._settings.allow_pickle)
+                    one.check_whole(self._settings)
                     self._take(self.holding.hold(one) if self.holding else one)
                 except CheckpointError as error:
                     if not last_call and quiet < PATIENCE_SECONDS:

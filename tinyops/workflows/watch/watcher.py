@@ -216,7 +216,8 @@ class Watcher:
                 raise CheckpointError(f"{saved.name} changed while it was being read.")
             return Place(self.run_id, saved.step, saved.stamp)
 
-        fetch = partial(download_checkpoint, saved.place) if is_url(saved.place) else None
+        converts = bool(self._services.settings.convert_command)
+        fetch = partial(download_checkpoint, saved.place, converts=converts) if is_url(saved.place) else None
         with contextlib.suppress(_AlreadyScoredError), self._refits.sharing.scoring():
             return self._scoring.score(Source(name, fetch, None if fetch else saved.place), place)
         return None
