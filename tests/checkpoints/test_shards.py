@@ -67,16 +67,23 @@ def state(seed=1, **config):
         lambda _: tiny_model(seed=1).bfloat16(),
         lambda _: tiny_model("gpt_neox"),
         lambda _: tiny_model("qwen3_moe", num_experts=4, num_experts_per_tok=2, num_key_value_heads=1),
-        lambda place: saves.multimodal(place, "gemma3"),
+        lambda place: type(saves.multimodal(place, "gemma3")).from_pretrained(place),
     ],
     ids=["bfloat16", "renamed", "experts", "multimodal"],
 )
 def test_the_files_are_those_of_save_pretrained(make, folder, read, tmp_path):
-    model = saves.save(make(tmp_path / "plain"), tmp_path / "plain")
+    model = saves.save(make(tmp_path / "start"), tmp_path / "plain")
     save_shards(folder, {"app": {"model": model.state_dict()}})
     gathered, plain = read(base_model=tmp_path / "plain"), opened(tmp_path / "plain", tmp_path)
     assert_same_tensors(gathered, plain)
-    assert (scores(gathered), gathered.step) == (scores(plain), 5)
+    assert (gathered.fingerprint, gathered.step) == (plain.fingerprint, 5)
+
+
+def test_a_large_model_is_written_in_several_files(folder, read, base, tmp_path, monkeypatch):
+    monkeypatch.setattr("tinyops.checkpoints.shards.gather.FILE_BYTES", 100_000)
+    save_shards(folder, state(seed=0))
+    assert len((gathered := read()).save.shards) > 2
+    assert scores(gathered) == scores(opened(base, tmp_path))
 
 
 @pytest.mark.parametrize("changes", [{"vocab_size": 410}, {"tie_word_embeddings": False}])

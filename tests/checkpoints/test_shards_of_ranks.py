@@ -26,6 +26,7 @@ def test_full_weights(saved, case, tmp_path):
     assert any((folder / "checkpoint-1").rglob("__1_0.distcp"))
     gathered, plain = (opened(folder / name, tmp_path, base_model=base) for name in ("checkpoint-1", "plain"))
     assert_same_tensors(gathered, plain)
+    assert gathered.fingerprint == plain.fingerprint
     assert scores(gathered) == scores(plain) != scores(opened(base, tmp_path))
 
 

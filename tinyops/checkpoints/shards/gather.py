@@ -1,4 +1,4 @@
-"""This module writes a sharded save out as `save_pretrained` would, with one layer in memory at a time."""
+"""This module writes a sharded save out as `save_pretrained` would, with one file's tensors in memory at a time."""
 
 import copy
 import io
@@ -22,6 +22,8 @@ from tinyops.checkpoints.shards.names import holds_model, pick
 from tinyops.errors import CheckpointError, DiskError, first_line
 from tinyops.settings import Settings
 
+FILE_BYTES = 50e9
+"""`save_pretrained` too writes one file up to this size, so both give such a model the same fingerprint."""
 _LAYER = re.compile(r".*?\.\d+\.|.*(?=\.)|")
 """The start of a name that one layer's tensors share."""
 
@@ -43,7 +45,8 @@ class Gatherer:
             (folder := self._output / (VERL_ADAPTER if picked.weights else "")).mkdir(exist_ok=True)
             # The saved weights have had whatever the adapter's start (PiSSA, say) and training did to its base.
             on_top = {"base_model_name_or_path": None, "init_lora_weights": True, "bias": "none"}
-            (folder / ADAPTER_CONFIG).write_text(json.dumps({**adapter_config, **(on_top if picked.weights else {})}))
+            config = {**adapter_config, "inference_mode": True, **(on_top if picked.weights else {})}
+            (folder / ADAPTER_CONFIG).write_text(json.dumps(config))
             _write(self._read_all(picked.adapter), folder / "adapter_model.safetensors")
 
     def _empty_model(self, configured: Path, tensors: StoredTensors) -> Any:
@@ -87,16 +90,24 @@ class Gatherer:
             model.config.tie_word_embeddings = model.config.get_text_config().tie_word_embeddings = False
         model.config.architectures = [type(model).__name__]
         model.config.to_json_file(self._output / CONFIG)
+        self._write_files(model, weights)
 
+    def _write_files(self, model: Any, weights: StoredTensors) -> None:
         layers: dict[str, dict[str, StoredTensor]] = defaultdict(dict)
-        for name in sorted(weights):
-            layers[_LAYER.findall(name)[0]][name] = weights[name]
+        for name, tensor in weights.items():
+            layers[_LAYER.findall(name)[0]][name] = tensor
         files: dict[str, str] = {}
-        for number, layer in enumerate(layers.values(), 1):
-            path = self._output / f"model-{number:05}-of-{len(layers):05}.safetensors"
+        waiting: dict[str, torch.Tensor] = {}
+        for number, layer in enumerate(layers.values()):
+            if sum(tensor.nbytes for tensor in waiting.values()) > FILE_BYTES:
+                files |= _write(waiting, self._output / f"model-{number:05}.safetensors")
+                waiting.clear()
             # In memory, transformers fuses experts and renames layers. vLLM needs them as they are published.
-            files |= dict.fromkeys(_write(revert_weight_conversion(model, self._read_all(layer)), path), path.name)
-        (self._output / "model.safetensors.index.json").write_text(json.dumps({"metadata": {}, "weight_map": files}))
+            waiting |= revert_weight_conversion(model, self._read_all(layer))
+        last = _write(waiting, self._output / ("model-last.safetensors" if files else "model.safetensors"))
+        if files:
+            index = {"metadata": {}, "weight_map": files | last}
+            (self._output / "model.safetensors.index.json").write_text(json.dumps(index))
 
     def _check_shapes(self, model: Any, weights: StoredTensors) -> None:
         for name, expected in model.state_dict().items():
@@ -147,10 +158,10 @@ def _either_way(first: str, second: str, saved: StoredTensors) -> list[tuple[str
     return [(name, other) for name, other in ((first, second), (second, first)) if name not in saved and other in saved]
 
 
-def _write(tensors: Mapping[str, torch.Tensor], path: Path) -> list[str]:
-    """Write the tensors to a file, and return their names."""
+def _write(tensors: Mapping[str, torch.Tensor], path: Path) -> dict[str, str]:
+    """Write the tensors to a file, and return their entries for an index."""
     try:
         save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, path, {"format": "pt"})
     except SafetensorError as error:
         raise DiskError(f"Cannot write {path}: {first_line(error)}. Free some space, or change cache_dir.") from error
-    return list(tensors)
+    return dict.fromkeys(tensors, path.name)
