@@ -1,6 +1,7 @@
 """This module writes a sharded save out as `save_pretrained` would, with one file's tensors in memory at a time."""
 
 import copy
+import ctypes
 import io
 import json
 import re
@@ -48,6 +49,9 @@ class Gatherer:
             config = {**adapter_config, "inference_mode": True, **(on_top if picked.weights else {})}
             (folder / ADAPTER_CONFIG).write_text(json.dumps(config))
             _write(self._read_all(picked.adapter), folder / "adapter_model.safetensors")
+        # glibc would keep the freed tensors' memory, while the engine maps the same weights once more.
+        if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+            trim(0)
 
     def _empty_model(self, configured: Path, tensors: StoredTensors) -> Any:
         """Return the model without weights. Of a multimodal one, the whole or only the text side may be saved."""
