@@ -4,6 +4,7 @@ import fsspec
 import pytest
 
 from tests.banks import steps
+from tests.checkpoints.saves import save_shards
 from tests.models import tiny_model, tiny_tokenizer
 from tests.processes import free_port, running, wait_for_http
 from tests.servers import BIN, TINYOPS
@@ -27,10 +28,13 @@ def test_a_bucket_is_watched_like_a_folder(services, run_id, tiny_bank, tmp_path
             if step == 2:
                 max(folder.glob("*.safetensors")).unlink()
             bucket.put(str(folder), f"bucket/run/{folder.name}", recursive=True)
+        save_shards(folder := tmp_path / "checkpoint-4", {"model": tiny_model(seed=4).state_dict()})
+        bucket.put(str(folder), f"bucket/run/{folder.name}", recursive=True)
         command = [*TINYOPS, "watch", "s3://bucket/run", "--bank", tiny_bank, "--run-id", run_id, "--once", "--json"]
+        command += ["--base-model", tmp_path / "checkpoint-1"]
         with running(command, tmp_path / "log", keys) as watcher:
             watcher.wait(300)
     said = watcher.log.read_text()
-    assert steps(services, run_id) == [1, 3], said
+    assert steps(services, run_id) == [1, 3, 4], said
     (gap,) = json.loads(said[said.index("\n{\n") :])["gaps"]
     assert (gap["step"], "lacks its shard model-0000" in gap["cause"]) == (2, True)
