@@ -74,7 +74,7 @@ def test_one_worker_stays_warm_between_checkpoints_on_devices_of_its_own(
     monkeypatch, private, gpus, idle_seconds, kept
 ):
     pool = Pool(load_settings(idle_seconds=idle_seconds))
-    monkeypatch.setattr("tinyops.cluster.worker.is_private", lambda: private)
+    monkeypatch.setattr("tinyops.cluster.ray_worker.is_private", lambda: private)
     monkeypatch.setattr(pools, "plan_placement", lambda _: Placement(gpus, cpus=0, threads=1, workers=2))
 
     def lend_two():

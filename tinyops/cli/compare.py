@@ -33,6 +33,7 @@ def compare(
     budget: Annotated[int | None, Option(min=1, help="The most items per pair. Default: the whole bank.")] = None,
 ) -> Output:
     """Say which checkpoint is better, or which of one run's checkpoints is best."""
+    services.expect_models(checkpoints)
     from tinyops.workflows.compare import compare_checkpoints
 
     comparison = compare_checkpoints(services, checkpoints, choice, margin=margin, alpha=alpha, budget=budget)

@@ -30,6 +30,7 @@ def evaluate(
     anchors: options.Anchors = None,
 ) -> Output:
     """Score checkpoints, and log the scores to MLflow."""
+    services.expect_models(checkpoints)  # before the imports, which then run beside the worker's
     from tinyops.errors import TinyopsError
     from tinyops.progress import log
     from tinyops.workflows.evaluate.checkpoints import evaluate_all

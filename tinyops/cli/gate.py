@@ -29,6 +29,7 @@ def gate(
     markdown: Annotated[bool, Option("--markdown", help="Print a summary for a pull request.")] = False,
 ) -> Output:
     """Test a registered model against the champion. Exits with 0 for pass, 3 for fail and 4 for inconclusive."""
+    services.expect_models([model])
     from tinyops.workflows import gate as workflow
 
     gate_result = workflow.gate(services, model, choice, policy, alias=alias, promote=promote)

@@ -29,6 +29,7 @@ def prompts(
     preview: Annotated[bool, Option("--preview", help="Print the prompts, and run no model.")] = False,
 ) -> Output:
     """Rank prompt templates on checkpoints, and log the comparison to MLflow."""
+    services.expect_models(() if preview else checkpoints or ())
     from tinyops.workflows.compare_prompts import PromptComparison
 
     if not checkpoints and not preview:

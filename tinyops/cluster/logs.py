@@ -6,10 +6,6 @@ import socket
 from dataclasses import dataclass
 from pathlib import Path
 
-import ray
-from ray.exceptions import RayError
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
-
 from tinyops.privacy import NO_TELEMETRY, without_logins
 
 TAIL_BYTES = 64_000
@@ -24,13 +20,15 @@ class WorkerLog:
     """A worker's log is known by its node and its path there."""
 
     node: str
-    """Ray's id of the node."""
+    """Ray's id of the node, which is empty for a worker without Ray."""
     host: str
     path: Path
 
     @classmethod
     def of_this_process(cls) -> WorkerLog:
         """Return the file that takes the standard error of this worker, and of the processes that it starts."""
+        import ray
+
         node = str(ray.get_runtime_context().get_node_id())
         return cls(node, socket.gethostname(), Path("/proc/self/fd/2").resolve())
 
@@ -45,8 +43,12 @@ class WorkerLog:
         return f'{place}, where the last exception is "{without_logins(exceptions[-1].strip())[:QUOTED_CHARACTERS]}".'
 
     def _fetch_tail(self) -> str:
-        if self.path.is_file():  # its name holds the worker's id, so it is no other node's
+        if not self.node or self.path.is_file():  # its name holds the worker's id, so it is no other node's
             return _read_tail(self.path)
+        import ray
+        from ray.exceptions import RayError
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
         task = ray.remote(num_cpus=0, max_retries=0, runtime_env={"env_vars": NO_TELEMETRY})(_read_tail)
         there = NodeAffinitySchedulingStrategy(self.node, soft=False)
         try:

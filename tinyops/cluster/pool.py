@@ -7,13 +7,17 @@ from functools import partial
 from pathlib import Path
 from time import monotonic
 
+from cachetools import TTLCache, cached
+
 from tinyops.cluster.placement import plan_placement
+from tinyops.cluster.ray_worker import RayWorker
 from tinyops.cluster.runtime import connect
-from tinyops.cluster.worker import Worker
 from tinyops.settings import Settings
 
 IDLE_SECONDS = 300
 """The time after which a worker gives back devices that others may be waiting for, unless `idle_seconds` is set."""
+CAPACITY_SECONDS = 5
+"""How long the cluster's size is taken to stay the same. Asking for it lists every node."""
 
 
 class Pool:
@@ -24,12 +28,14 @@ class Pool:
         connect(settings)
         self._sound_swaps: dict[tuple[str, str], bool] = {}
         self._lock = threading.Lock()
-        self._idle: dict[Worker, float] = {}
-        self._busy: set[Worker] = set()
+        self._idle: dict[RayWorker, float] = {}
+        self._busy: set[RayWorker] = set()
+        remember = cached(TTLCache[tuple[()], int](1, CAPACITY_SECONDS), lock=threading.Lock())
+        self._count_workers = remember(lambda: plan_placement(settings).workers)
 
     @property
     def capacity(self) -> int:
-        return plan_placement(self._settings).workers
+        return self._count_workers()
 
     def warm_up(self) -> None:
         """Start a worker in the background, ahead of its first checkpoint."""
@@ -37,14 +43,14 @@ class Pool:
             worker.start()
 
     @contextmanager
-    def worker(self) -> Iterator[Worker]:
+    def worker(self) -> Iterator[RayWorker]:
         """Lend a worker, which is a warm one if any is idle."""
         with self._lock:
             if self._idle:  # the one used last, so that the others can expire
                 worker, _ = self._idle.popitem()
             else:
                 placement, make_room = plan_placement(self._settings), partial(self.release_idle, 0)
-                worker = Worker(self._settings, placement, self._sound_swaps, self._folder, make_room)
+                worker = RayWorker(self._settings, placement, self._sound_swaps, self._folder, make_room)
             self._busy.add(worker)
         try:
             yield worker

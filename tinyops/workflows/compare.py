@@ -99,6 +99,7 @@ def compare(
     tasks = TaskChoice.of(task, metric, exact_prompts, confirm_run_unsafe_code)
     choice = BankOptions(bank, items, protocol, fewshot, shots, chat, task=tasks)
     with Services(load_settings(**settings)) as services:
+        services.expect_models(given)
         return compare_checkpoints(services, given, choice, margin=margin, alpha=alpha, budget=budget)
 
 

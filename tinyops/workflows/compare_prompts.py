@@ -84,6 +84,7 @@ def compare_prompts(
     """
     tasks = TaskChoice.of(task, metric, exact_prompts, confirm_run_unsafe_code)
     with Services(load_settings(**settings)) as services:
+        services.expect_models([checkpoint])
         comparison = PromptComparison(
             services, BankOptions(bank, items, protocol, fewshot, task=tasks), templates, scenarios
         )

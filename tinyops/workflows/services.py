@@ -1,6 +1,7 @@
 """Workflows reach MLflow and Ray through `Services`."""
 
 import sys
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from functools import cached_property
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING
 from tinyops.settings import DEFAULT_STORE, Settings
 
 if TYPE_CHECKING:
+    from tinyops.cluster.local_worker import LocalPool
     from tinyops.cluster.pool import Pool
     from tinyops.tracking.banks import BankRegistry
     from tinyops.tracking.outbox import Outbox
@@ -21,6 +23,17 @@ class Services(AbstractContextManager["Services"]):
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
+        self._goes_without_ray = False
+
+    def expect_models(self, refs: Iterable[str | Path]) -> None:
+        """Start a worker at once if these models need no Ray, so that it imports its engine while MLflow starts."""
+        from tinyops.checkpoints.locate import HOSTED_SCHEME
+        from tinyops.cluster.local_worker import needs_ray
+
+        has_weights = self.settings.engine != "served" and not all(str(ref).startswith(HOSTED_SCHEME) for ref in refs)
+        if has_weights and not needs_ray(self.settings):
+            self._goes_without_ray = True
+            self.pool.warm_up()
 
     @cached_property
     def store(self) -> Store:
@@ -42,7 +55,11 @@ class Services(AbstractContextManager["Services"]):
         return Outbox(self.store, self.settings)
 
     @cached_property
-    def pool(self) -> Pool:
+    def pool(self) -> Pool | LocalPool:
+        if self._goes_without_ray:
+            from tinyops.cluster.local_worker import LocalPool
+
+            return LocalPool(self.settings)
         from tinyops.cluster.pool import Pool
 
         return Pool(self.settings)

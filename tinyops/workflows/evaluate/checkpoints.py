@@ -78,6 +78,7 @@ def evaluate(
     tasks = TaskChoice.of(task, metric, exact_prompts, confirm_run_unsafe_code)
     choice = BankOptions(bank, items, protocol, fewshot, shots, chat, anchors, task=tasks)
     with Services(load_settings(**settings)) as services:
+        services.expect_models([checkpoint])
         (outcome,) = evaluate_all(services, [checkpoint], choice, run_id, step, Effort(full, samples, width))
     if isinstance(outcome, TinyopsError):
         raise outcome
