@@ -94,7 +94,7 @@ def test_steps_add_no_parameters_to_the_run_and_rivals_agree_across_the_journals
     reads, get_run = [], services.store.client.get_run
     monkeypatch.setattr(services.store.client, "get_run", lambda one: reads.append(one) or get_run(one))
     services.store.client.delete_run(run.data.params["tinyops.journal"])
-    assert (len(services.run_log(run_id).claims()), len(reads)) == (8, 2)
+    assert (len(services.run_log(run_id).claims()), len(reads)) == (8, 1)
     assert len(Services(services.settings).run_log(run_id).claims()) == 8
 
 

@@ -15,9 +15,10 @@ from tinyops.records import Answer, Origin
 from tinyops.settings import load_settings
 from tinyops.tracking.alerts import read_alerts
 from tinyops.tracking.lease import Lease
+from tinyops.tracking.run_log import RunLog
 from tinyops.workflows.banks.prepare import BankOptions
 from tinyops.workflows.banks.resolve import register_bank
-from tinyops.workflows.drift.monitor import Monitor
+from tinyops.workflows.drift.monitor import Monitor, check_runs
 from tinyops.workflows.evaluate.publish import publish
 from tinyops.workflows.evaluate.summarise import summarise
 from tinyops.workflows.evaluate.transcript import Place, Transcript
@@ -53,6 +54,20 @@ def log_results(services, run_id, ref, row, at_steps):
         transcript = Transcript(origin, Place(run_id, step), answers, result.audit)
         publish(services, prepared, transcript, summarise(prepared.bank, transcript))
     services.outbox.send(run_id)
+
+
+def test_a_check_downloads_only_what_no_earlier_one_has_read_and_finds_the_same(
+    services, run_id, name, biased, monkeypatch
+):
+    log_results(services, run_id, name, biased, range(1, 9))
+    check_runs(services, name)
+    log_results(services, run_id, name, biased, [9])
+    downloaded, record = [], RunLog.record
+    monkeypatch.setattr(RunLog, "record", lambda log, claim: downloaded.append(claim.step) or record(log, claim))
+    (again,) = check_runs(services, name)[1]
+    assert downloaded == [9]
+    results = [one.result for one in services.run_log(run_id).records()]
+    assert again.drift == tinyops.check_drift(tinyops.load_bank(name), results)
 
 
 def test_an_episode_is_announced_once_and_ends_when_the_drift_does(cli, services, run_id, name, biased, monkeypatch):

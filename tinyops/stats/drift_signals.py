@@ -59,15 +59,19 @@ def track(readings: Sequence[Reading], tolerance: float, spread: float, limit: f
     distance = np.log(np.abs(LEVELS) / DRIFTED_LEVEL) / DRIFTED_LOG_SPREAD
     drifted = _normalised(beyond * (np.exp(-(distance**2) / 2) + DRIFTED_FLOOR))
     prior = (1 - DRIFT_AT_START) * calm + DRIFT_AT_START * drifted
+    values, variances = np.array(readings).reshape(-1, 2).T[:, :, None]
+    levels = np.clip(values / tolerance, LEVELS[0] if two_sided else 0, LEVELS[-1])
+    noises = np.sqrt(variances / tolerance**2 + (OWN_SPREAD * spread) ** 2)
+    likelihoods = np.exp(-(((levels - LEVELS) / noises) ** 2) / 2) / noises + OUTLIER  # (readings, levels)
+    sides, jumps = np.array([beyond, ~beyond], float), DRIFT_LATER * drifted + CHANGE * calm
     odds, raised, onset = 0.0, False, 0
-    for count, (value, variance) in enumerate(readings, 1):
-        level = np.clip(value / tolerance, LEVELS[0] if two_sided else 0, LEVELS[-1])
-        noise = np.sqrt(variance / tolerance**2 + (OWN_SPREAD * spread) ** 2)
-        posterior = _normalised(prior * (np.exp(-(((level - LEVELS) / noise) ** 2) / 2) / noise + OUTLIER))
-        odds = float(posterior[beyond].sum() / posterior[~beyond].sum())
+    for count, likelihood in enumerate(likelihoods, 1):
+        joint = prior * likelihood
+        outside, within = (sides @ joint).tolist()
+        odds = outside / within
         onset = count if odds < QUIET_ODDS else onset
         raised = odds > CLOSING_ODDS if raised else odds > limit and count - onset >= FEWEST_READINGS
-        prior = (1 - DRIFT_LATER - CHANGE) * posterior + DRIFT_LATER * drifted + CHANGE * calm
+        prior = (1 - DRIFT_LATER - CHANGE) / (outside + within) * joint + jumps
     return Track(odds, raised, onset)
 
 

@@ -12,7 +12,7 @@ import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 
 from mlflow.artifacts import download_artifacts
@@ -137,6 +137,15 @@ class RunLog:
         with self.store.calling("tag the run"):
             self.store.client.set_tag(self.run_id, f"{self.series}.{state}.{step}", cause[:1000])
 
+    def write_text(self, name: str, text: str) -> None:
+        """Store a file of the series that belongs to no step, in place of any of the same name."""
+        with self.store.calling(f"store {name}"):
+            self.store.client.log_text(self.run_id, text, f"{self.series}/{name}")
+
+    def read_text(self, name: str) -> str:
+        """Download what `write_text` has stored."""
+        return self._download(f"{self.series}/{name}", Path.read_text)
+
     def _publish(self, record: Record, claims: list[Claim]) -> None:
         client, series, origin = self.store.client, self.series, record.origin
         present = self.store.run(self.run_id).data.tags
@@ -181,14 +190,18 @@ class RunLog:
         return {"estimator": version, f"estimator_changed.{record.step}": note}
 
     def _parameters(self) -> dict[str, str]:
-        return dict(self.store.run(self.run_id).data.params)
+        """Return the run's parameters. Once it names its bank and its journal, those that count here never change."""
+        known = _known_parameters(self.store, self.run_id)
+        if not known.keys() >= {f"{self.series}.bank", f"{self.series}.journal"}:
+            known |= self.store.run(self.run_id).data.params
+        return dict(known)
 
     def _journal(self, parameters: Mapping[str, str]) -> Journal:
         key = f"{self.series}.journal"
         return Journal(self.store, self.run_id, key, parameters.get(key))
 
     def _claims(self, parameters: Mapping[str, str], journal: Journal, kind: str) -> list[Claim]:
-        claims = [Claim(**entry) for entry in map(json.loads, journal.entries) if entry.pop("kind") == kind]
+        claims = [claim for its_kind, claim in map(_parse_entry, journal.entries) if its_kind == kind]
         # Release 0.1 made each claim a parameter of the run itself.
         matches = (re.fullmatch(rf"{re.escape(self.series)}\.{kind}\.(\d+)\.(\d+)", key) for key in parameters)
         return sorted([*claims, *(Claim(int(m[1]), int(m[2]), **json.loads(parameters[m[0]])) for m in matches if m)])
@@ -202,6 +215,19 @@ class RunLog:
     def _artifact_root(self) -> str:
         """Downloading by run id would read the whole run for every file."""
         return str(self.store.run(self.run_id).info.artifact_uri)
+
+
+@lru_cache(maxsize=64)
+def _known_parameters(store: Store, run_id: str) -> dict[str, str]:
+    """Return those of a run's parameters that this process has read."""
+    return {}
+
+
+@lru_cache(maxsize=2**15)
+def _parse_entry(entry: str) -> tuple[str, Claim]:
+    """Return a journal entry's kind and claim. The whole journal is read several times for each new entry."""
+    fields = json.loads(entry)
+    return fields.pop("kind"), Claim(**fields)
 
 
 def _fall_tags(falls: Sequence[Fall]) -> dict[str, str]:

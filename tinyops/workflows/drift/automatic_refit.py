@@ -72,6 +72,7 @@ class AutomaticRefit:
             self._refitting.start()
 
     def _check_last(self) -> None:
+        self._monitor.readings.store()
         if self._refitting:
             self._refitting.join()
         is_open = any(episode.is_open for episode in read_alerts(self._log))

@@ -8,15 +8,14 @@ from tinyops.bank.bank import Bank
 from tinyops.bank.ref import BankRef
 from tinyops.errors import TrackingError
 from tinyops.procedures.drift.detect import Alert, Drift, judge_signals
-from tinyops.procedures.drift.signals import Signals, read_signals
 from tinyops.progress import log
-from tinyops.results import Result
 from tinyops.stats.drift_signals import FEWEST_READINGS
 from tinyops.tracking.alerts import Episode, logs_of_bank, note_check, read_alerts, write_alert
 from tinyops.tracking.lease import upkeep_run
 from tinyops.tracking.run_log import Claim, RunLog
 from tinyops.workflows.banks.prepare import metric_name
 from tinyops.workflows.banks.resolve import resolve_bank
+from tinyops.workflows.drift.readings import Readings
 from tinyops.workflows.services import Services
 from tinyops.workflows.webhook import announce
 
@@ -36,15 +35,14 @@ class Monitor:
 
     def __init__(self, services: Services, bank: Bank, run_log: RunLog) -> None:
         self._settings, self._bank, self._log = services.settings, bank, run_log
-        self._results: list[Result] = []
-        self._signals: dict[Claim, dict[str, Signals]] = {}
+        self.readings = Readings(bank, run_log)
         self._announced: set[str] = set()
 
     def check(self, pooled: Sequence[tuple[RunLog, Claim]] = ()) -> Checked:
         """Check the run's own evaluations, or else `pooled` ones, which are numbered in place of steps."""
         own = {} if pooled else {step: (self._log, claim) for step, claim in self._log.current_claims().items()}
         by_step = dict(enumerate(pooled, 1)) | own
-        signals = [self._read(*pair) for pair in by_step.values()]
+        signals = self.readings.read(list(by_step.values()))
         drift, steps = judge_signals(self._bank, signals, self._settings.drift_tolerance), list(by_step)
         episodes = read_alerts(self._log)
         changed = [
@@ -66,13 +64,6 @@ class Monitor:
         for episode in episodes:
             self._announce(episode)
         return Checked(self._log.run_id, steps, drift, episodes)
-
-    def _read(self, run_log: RunLog, claim: Claim) -> dict[str, Signals]:
-        if claim not in self._signals:
-            result = run_log.record(claim).result
-            self._signals[claim] = read_signals(self._bank, result, self._results)
-            self._results.append(result)
-        return self._signals[claim]
 
     def _announce(self, episode: Episode) -> None:
         """Send an alert to the webhook, once. A failed delivery is tried again at the next check."""
@@ -123,9 +114,15 @@ def check_runs(services: Services, given: str, run_ids: Sequence[str] = ()) -> t
             "Check the tracking URI, or give the version that the runs began with, as NAME/VERSION."
         )
     long = [run_log for run_log, own in claims.items() if len(own) >= FEWEST_READINGS or run_ids]
-    checked = [Monitor(services, bank, run_log).check() for run_log in long]
+
+    def check(run_log: RunLog, pooled: Sequence[tuple[RunLog, Claim]] = ()) -> Checked:
+        found = (monitor := Monitor(services, bank, run_log)).check(pooled)
+        monitor.readings.store()
+        return found
+
+    checked = list(map(check, long))
     short = [(run_log, claim) for run_log, own in claims.items() if run_log not in long for claim in own.values()]
     if short:
         short.sort(key=lambda pair: pair[1].time)
-        checked.append(Monitor(services, bank, pooled_log(services, bank)).check(short))
+        checked.append(check(pooled_log(services, bank), short))
     return ref, checked
