@@ -3,7 +3,7 @@
 import json
 import os
 import shutil
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatch
@@ -57,13 +57,18 @@ def file_system(url: str) -> tuple[Any, str]:
         raise InputError(f"Cannot open {without_logins(url)}: {first_line(error)}.") from error
 
 
-def list_files(place: str | Path, enters: Callable[[PurePosixPath], bool] = lambda _: True) -> dict[str, File]:
-    """List a folder or URL, and those of its subfolders that `enters` accepts. Symbolic links are followed."""
+def list_files(
+    place: str | Path, enters: Callable[[PurePosixPath], bool] = lambda _: True, left_out: Container[str] = ()
+) -> dict[str, File]:
+    """List a folder or URL, and those of its subfolders that `enters` accepts. Symbolic links are followed.
+
+    The paths that are `left_out` are not even looked at.
+    """
     found: dict[str, File] = {}
     folders = [PurePosixPath()]
     for folder in folders:
         with suppress(FileNotFoundError, NotADirectoryError):  # trainers delete folders at any time
-            for name, file in _entries("/".join([str(place), *folder.parts]), required=not folder.parts):
+            for name, file in _entries(str(place), folder.parts, left_out):
                 if file:
                     found[str(folder / name)] = file
                 elif not name.startswith((".", "_")) and len(folder.parts) <= MOST_DEPTH and enters(folder / name):
@@ -71,17 +76,20 @@ def list_files(place: str | Path, enters: Callable[[PurePosixPath], bool] = lamb
     return found
 
 
-def _entries(place: str, required: bool) -> Iterator[tuple[str, File | None]]:
+def _entries(top: str, parts: Sequence[str], left_out: Container[str]) -> Iterator[tuple[str, File | None]]:
     """Yield each name in a folder with its file, or with None for a subfolder. A file yields itself."""
+    place, prefix, required = "/".join([top, *parts]), "/".join([*parts, ""]), not parts
     if is_url(place):
         files, root = file_system(place)
         for entry in files.ls(root, detail=True):
+            if prefix + PurePosixPath(entry["name"]).name in left_out:
+                continue
             if entry["name"].rstrip("/") != root.rstrip("/") or (entry["type"] == "file" and entry["size"]):
                 yield PurePosixPath(entry["name"]).name, _object(entry) if entry["type"] == "file" else None
     elif required and (path := Path(place)).is_file():
         yield path.name, File(path.stat().st_size, path.stat().st_mtime)
     elif required or os.access(place, os.R_OK | os.X_OK):  # such as `lost+found`
-        for local in list(os.scandir(place)):
+        for local in [local for local in os.scandir(place) if prefix + local.name not in left_out]:
             with suppress(OSError):  # a link to nothing
                 status = local.stat()
                 yield local.name, None if local.is_dir() else File(status.st_size, status.st_mtime)

@@ -2,10 +2,12 @@
 
 import contextlib
 import errno
+import fnmatch
+import os
 import shutil
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote, unquote
@@ -30,6 +32,11 @@ def bank_options(bank: object, shots: int | None, chat: bool, of_task: Sequence[
     return " ".join(words) + f" --shots {shots}" * (shots is not None) + " --chat" * chat
 
 
+def held_as(saved: Saved) -> str:
+    """Return the name that a checkpoint has in a holding."""
+    return f"{saved.step}@{saved.stamp}@{quote(saved.name, safe='=@+, ')}"
+
+
 class Holding:
     """A holding is a folder of links to, or copies of, the checkpoints that one series of one run has yet to score.
 
@@ -43,6 +50,8 @@ class Holding:
         self._watched, self._most_bytes = watched, most_gb * 1e9
         self._lock = FileLock(self.folder / "watcher.lock", blocking=False, thread_local=False)
         self._reported: set[int | None] = set()
+        self._sizes: dict[str, int] = {}
+        """The bytes that each held checkpoint keeps on the disk, by its name here."""
 
     def hold(self, saved: Saved) -> Saved:
         """Return the checkpoint in a safe place, or as it is where the disk cap or the file system forbids that."""
@@ -75,10 +84,10 @@ class Holding:
         elif self.hold(saved) is saved:
             self._place(saved).symlink_to(saved.place)
 
-    def held(self) -> list[Saved]:
+    def held(self, left_out: Container[str] = ()) -> list[Saved]:
         """Return the held checkpoints, oldest first. One that has since been overwritten in place has a `fault`."""
         found = []
-        for path in self.folder.glob("[0-9]*@*@*"):
+        for path in (self.folder / name for name in fnmatch.filter(self._names(left_out), "[0-9]*@*@*")):
             step, stamp, name = path.name.split("@", 2)
             with contextlib.suppress(FileNotFoundError):
                 since, now = path.lstat().st_mtime_ns, describe_saved(path, int(step), unquote(name))
@@ -145,10 +154,18 @@ class Holding:
             )
 
     def _place(self, saved: Saved) -> Path:
-        return self.folder / f"{saved.step}@{saved.stamp}@{quote(saved.name, safe='=@+, ')}"
+        return self.folder / held_as(saved)
+
+    def _names(self, left_out: Container[str]) -> list[str]:
+        try:
+            return [name for name in os.listdir(self.folder) if name not in left_out]  # noqa: PTH208
+        except OSError:
+            return []
 
     def _has_room(self, saved: Saved) -> bool:
-        held = sum(one.size for one in self.held() if not Path(one.place).is_symlink())
+        new = {held_as(one): 0 if Path(one.place).is_symlink() else one.size for one in self.held(self._sizes)}
+        self._sizes |= new
+        held = sum(self._sizes.get(name, 0) for name in self._names(()))
         with contextlib.suppress(OSError):
             free = shutil.disk_usage(saved.place).free
             return held + saved.size <= self._most_bytes and free > _ROOM_TO_SAVE * saved.size

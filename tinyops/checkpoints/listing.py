@@ -1,7 +1,7 @@
 """This module lists the checkpoints in a watched folder. Each model gets a step, or a reason to be skipped."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Container, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import PurePosixPath
@@ -56,13 +56,14 @@ def _rank(name: str, step: int) -> tuple[bool, bool]:
 
 
 def list_saved(
-    folder: str, earlier: Collection[Saved] = (), converts: bool = False
+    folder: str, earlier: Collection[Saved] = (), converts: bool = False, left_out: Container[str] = ()
 ) -> tuple[list[Saved], list[Skipped]]:
     """Return the folder's checkpoints and its other models. Those taken `earlier` keep their steps, even if deleted.
 
-    If the user's command `converts` checkpoints, a folder with a step in its name counts whatever its format.
+    If the user's command `converts` checkpoints, a folder with a step in its name counts whatever its format. Those
+    whose names are `left_out` count as deleted.
     """
-    groups = _by_checkpoint(folder)
+    groups = _by_checkpoint(folder, left_out)
     found = [one for name, files in groups.items() for one in _examine(folder, name, tuple(files.items()), converts)]
     candidates = [one for one in found if isinstance(one, _Candidate)]
     skipped = [one for one in found if isinstance(one, Skipped)]
@@ -104,9 +105,9 @@ def _award(rivals: list[_Candidate], holder: Saved | None) -> Iterator[Saved | S
             yield Skipped(one.saved.name, f"its step, {step}, is that of {winner.saved.name}")
 
 
-def _by_checkpoint(folder: str) -> dict[str, Files]:
+def _by_checkpoint(folder: str, left_out: Container[str]) -> dict[str, Files]:
     """Split the folder's files among what may be checkpoints, by their names."""
-    files = list_files(folder, _enters)
+    files = list_files(folder, _enters, left_out)
     groups: dict[str, dict[str, File]] = defaultdict(dict)
     for path, file in files.items():
         first, *rest = path.split("/")
