@@ -16,6 +16,7 @@ from tinyops.checkpoints.saved import describe_saved
 from tinyops.settings import load_settings
 from tinyops.workflows.banks.prepare import BankOptions
 from tinyops.workflows.watch.backlog import Backlog
+from tinyops.workflows.watch.rota import NEWEST, PER_LOOK
 from tinyops.workflows.watch.watcher import Watcher
 
 
@@ -115,3 +116,23 @@ def test_nothing_is_held_that_could_fill_the_trainers_disk(tmp_path):
     huge = replace(saved, files={"model.safetensors": File(shutil.disk_usage(tmp_path).free // 4, 0)})
     holding = Holding(tmp_path, "owner", most_gb=10**9)
     assert (holding.hold(huge) is huge, holding.hold(saved) is saved) == (True, False)
+
+
+@pytest.mark.parametrize("last_call", [False, True])
+def test_a_look_at_a_long_run_opens_few_folders_and_still_finds_every_change(tmp_path, monkeypatch, last_call):
+    model, other = save_tiny(tmp_path / "model"), save_tiny(tmp_path / "other", seed=1)
+    for step in range(1, 41):
+        shutil.copytree(model, tmp_path / f"run/checkpoint-{step}")
+    backlog = backlog_of(tmp_path / "run")
+    backlog.look(last_call=False)
+    assert [saved.step for saved in iter(lambda: backlog.newest(()), None)] == list(range(40, 0, -1))
+
+    opened, scandir = set(), os.scandir
+    monkeypatch.setattr(os, "scandir", lambda place: opened.add(str(place).rpartition("-")[2]) or scandir(place))
+    shutil.copytree(other, tmp_path / "run/checkpoint-0")
+    assert (backlog.look(last_call=False), backlog.newest(()).step) == ([], 0)
+    assert len(set(filter(str.isdigit, opened))) <= NEWEST + PER_LOOK + 2  # with the new one, and the one held last
+
+    shutil.copytree(other, tmp_path / "run/checkpoint-3", dirs_exist_ok=True)  # in place, so the held links change too
+    assert [backlog.look(last_call) for _ in range(1 if last_call else 5)] == [[]] * (1 if last_call else 5)
+    assert (backlog.newest(()).step, backlog.newest(())) == (3, None)

@@ -1,21 +1,22 @@
 """The backlog knows which checkpoints of a watched folder are waiting for a score."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic
 
 from tinyops.checkpoints.files import is_url
-from tinyops.checkpoints.holding import Holding
+from tinyops.checkpoints.holding import Holding, held_as
 from tinyops.checkpoints.listing import Skipped, list_saved
 from tinyops.checkpoints.saved import Saved
-from tinyops.checkpoints.steps import TRAINER_STATE
+from tinyops.checkpoints.steps import TRAINER_STATE, step_in_name
 from tinyops.checkpoints.weights import copying_seconds
 from tinyops.errors import CheckpointError, first_line
 from tinyops.progress import log
 from tinyops.settings import Settings
 from tinyops.tracking.training import TrainingStart
+from tinyops.workflows.watch.rota import Rota
 
 PATIENCE_SECONDS = 300
 """How long an incomplete checkpoint may lie unchanged before it counts as failed. It is tried again if it changes."""
@@ -54,7 +55,8 @@ class Backlog:
         self._folder, self._settings, self._handed_over = folder, settings, handed_over
         self.holding = None if is_url(folder) else Holding(Path(folder), owner, settings.held_gb, options)
         self._scored, self._start = scored, start
-        self._is_live = False
+        self._is_live = self._had_last_call = False
+        self._rota = Rota()
         self._taken: set[Saved] = set()
         self._holders: dict[int, Saved] = {}
         self._unsettled: dict[Saved | Skipped, float] = {}
@@ -73,16 +75,20 @@ class Backlog:
     def look(self, last_call: bool) -> list[Gap | Skipped]:
         """Take in what is new. On the `last_call`, an incomplete checkpoint is not waited for."""
         self._is_live |= not last_call
+        self._rota.wake(all_steps=last_call and not self._had_last_call)
+        self._had_last_call |= last_call
         try:
-            held = self.holding.held() if self.holding else []
+            held = self.holding.held(self._rota.resting) if self.holding else []
             if self.holding and held:
                 self.holding.attend()
             for saved in held:
                 if not saved.fault:
                     self._take(saved)
             listed, skipped = ([], []) if self._handed_over else self._list()
-            present = {saved.step for saved in (*listed, *held) if saved in listed or not saved.fault}
-            return self._lost(held, present) + self._settle([*listed, *skipped], last_call)
+            present = {saved.step for saved in listed} | {saved.step for saved in held if not saved.fault}
+            outcomes = self._lost(held, present) + self._settle([*listed, *skipped], last_call)
+            self._rota.rest(self._settled(held, listed, skipped))
+            return outcomes
         except Exception as error:  # each file system raises its own client's errors
             fault = f"Cannot read the watched folder: {first_line(error)}."
             if last_call:
@@ -113,18 +119,34 @@ class Backlog:
             self.holding.tidy()
 
     def _list(self) -> tuple[list[Saved], list[Skipped]]:
-        listed, skipped = list_saved(self._folder, self._holders.values(), bool(self._settings.convert_command))
+        converts = bool(self._settings.convert_command)
+        listed, skipped = list_saved(self._folder, self._holders.values(), converts, self._rota.resting)
         if stale := [one for one in listed if self._has_stale_state(one)]:
             listed = [one for one in listed if one not in stale]
             cause = f"its {TRAINER_STATE} is older than its weights, so their step is not known yet"
             skipped += [Skipped(one.name, cause) for one in stale]
         start = self._start
         # A run that shows no sign of training may have been made for finished checkpoints.
-        if not start or not (start.is_certain or self._is_live or any(one.time >= start.time for one in listed)):
+        self._is_live |= bool(start and any(one.time >= start.time for one in listed))
+        if not start or not (start.is_certain or self._is_live):
             return listed, skipped
-        early = [one for one in listed if one.time < start.time and (one.step, one.stamp) not in self._scored]
+        early = dict.fromkeys(
+            one for one in listed if one.time < start.time and (one.step, one.stamp) not in self._scored
+        )
         cause = "it was saved before the run began. If it belongs to the run, score it with `tinyops eval --run-id`"
         return [one for one in listed if one not in early], skipped + [Skipped(one.name, cause) for one in early]
+
+    def _settled(self, held: list[Saved], listed: list[Saved], skipped: list[Skipped]) -> Iterator[tuple[int, str]]:
+        """Yield the steps and names of what has been dealt with, and is not expected to change."""
+        for saved in (*held, *listed):
+            if self._holders.get(saved.step) == saved and not saved.fault:
+                yield saved.step, held_as(saved)
+        for saved in listed:
+            if self._holders.get(saved.step) == saved and not saved.may_be_reused:
+                yield saved.step, saved.name
+        for one in self._named.intersection(skipped):
+            if (step := step_in_name(one.name)) is not None:
+                yield step, one.name
 
     def _has_stale_state(self, saved: Saved) -> bool:
         """Say whether the step is still that of the save before, as it is until the trainer has written all else."""
@@ -148,8 +170,8 @@ class Backlog:
 
     def _settle(self, found: Sequence[Saved | Skipped], last_call: bool) -> list[Gap | Skipped]:
         """Take the checkpoints that have stopped changing, and return what will get no score."""
-        done = self._taken | self._named
-        self._unsettled = {one: self._unsettled.get(one, monotonic()) for one in found if one not in done}
+        new = (one for one in found if one not in self._taken and one not in self._named)
+        self._unsettled = {one: self._unsettled.get(one, monotonic()) for one in new}
         outcomes: list[Gap | Skipped] = []
         for one, since in list(self._unsettled.items()):
             is_quiet = (quiet := monotonic() - since) >= self._settings.settle_seconds
