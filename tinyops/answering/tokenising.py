@@ -1,5 +1,6 @@
 """This module turns texts into token ids, with as little tokenising as gives the same ids."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -11,6 +12,8 @@ from tinyops.errors import CheckpointError
 CACHED_TOKENS = 4_000_000
 _TAIL_CHARACTERS = 120
 _AGREEING_TOKENS = 8
+_SHARED_CHARACTERS = 1000
+"""Contexts that begin alike for so long, as behind the same shots, have that part tokenised once."""
 
 
 class CachedTokenizer:
@@ -26,6 +29,21 @@ class CachedTokenizer:
 
     def prepare(self, pairs: Iterable[tuple[str, str]]) -> None:
         """Tokenise, in one batch, what `joined` will need for these contexts and continuations."""
+        pairs = list(pairs)
+        self._join_behind_shots({context for context, _ in pairs if context not in self._cache})
+        self._tokenise_parts(pairs)
+
+    def _join_behind_shots(self, contexts: Iterable[str]) -> None:
+        groups = defaultdict(list)
+        for context in (context for context in contexts if len(context) > _SHARED_CHARACTERS):
+            groups[context[:_SHARED_CHARACTERS]].append(context)
+        for group in (group for group in groups.values() if len(group) > 1):
+            start = group[0][: common_length(tuple(map(ord, min(group))), tuple(map(ord, max(group))))]
+            self._tokenise_parts((start, context.removeprefix(start)) for context in group)
+            for context in group:
+                self._cache[context] = self.joined(start, context.removeprefix(start))
+
+    def _tokenise_parts(self, pairs: Iterable[tuple[str, str]]) -> None:
         tails = ((context, context[-_TAIL_CHARACTERS:], rest) for context, rest in pairs)
         self._tokenise([text for context, tail, rest in tails for text in (context, tail, tail + rest)])
 
