@@ -84,6 +84,12 @@ class HubOutageError(CheckpointError, UnreachableError):
 
 PASSING_FAULTS = (UnreachableError, TrackingError, DiskError)
 """After one of these, a refused login aside, the same work may succeed later."""
+_SIGNS_OF_NO_MEMORY = ("out of memory", "allocate memory", "KV cache", "cache blocks", "Free memory on device")
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Say whether another library's error means that a device has too little memory."""
+    return isinstance(error, MemoryError) or any(sign in str(error) for sign in _SIGNS_OF_NO_MEMORY)
 
 
 def first_line(error: BaseException) -> str:

@@ -37,6 +37,11 @@ def printable(text: object) -> str:
     return "".join(c if c.isprintable() or c in "\n\t" else repr(c)[1:-1] for c in str(text))
 
 
+def say(line: str) -> None:
+    """Print a line in a program that is not tinyops' own, where its log is not shown."""
+    console.print(printable(line), soft_wrap=True)
+
+
 @contextmanager
 def task(description: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
     """Show a task's progress while the block runs, and yield a function that adds to the count of finished work."""

@@ -1,8 +1,10 @@
 """Real training runs, whose checkpoints a real watcher scores."""
 
+import copy
 import errno
 import os
 import signal
+import threading
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -10,15 +12,26 @@ import mlflow
 import pytest
 import torch
 
-from tests.banks import steps
+import tinyops
+from tests.banks import PROTOCOLS, steps, tiny_items
 from tests.models import save_tiny, tiny_model, tiny_tokenizer
 from tests.processes import wait_until
 from tinyops.checkpoints.holding import FOLDER, Holding
 from tinyops.checkpoints.locate import open_checkpoint
 from tinyops.checkpoints.saved import describe_saved
+from tinyops.errors import InputError, TinyopsError
+from tinyops.integrations.devices import resolve_devices, spare_gpus
 from tinyops.integrations.scorer import Scorer
+from tinyops.protocols.protocol import Protocol
+from tinyops.settings import load_settings
 
 TEXTS = [{"input_ids": tokens, "labels": tokens} for tokens in torch.arange(2, 130).reshape(16, 8)]
+
+
+def without_template():
+    tokenizer = copy.deepcopy(tiny_tokenizer())
+    tokenizer.chat_template = None
+    return tokenizer
 
 
 @pytest.mark.servers
@@ -39,7 +52,7 @@ def test_a_trainer_that_keeps_one_checkpoint_gets_a_score_for_each(services, run
         assert services.store.run(run_id).info.status == "RUNNING"
     assert steps(services, run_id) == [2, 4, 6]
     assert len({claim.fingerprint for claim in services.run_log(run_id).claims()}) == 3
-    assert [path.name for path in tmp_path.iterdir()] == ["checkpoint-6"]
+    assert [path.name for path in tmp_path.glob("*/")] == ["checkpoint-6"]
 
 
 @pytest.mark.servers
@@ -88,19 +101,56 @@ def test_a_loop_that_saves_to_one_folder_gets_each_steps_own_score_though_its_wa
             saved[step] = open_checkpoint(str(save_tiny(tmp_path / "latest", seed=step)), services.settings).fingerprint
             scorer.score(tmp_path / "latest", step)
         wait_until(lambda: steps(services, run_id))
-        os.killpg(first := scorer._watcher._process.pid, signal.SIGKILL)
-        wait_until(lambda: scorer._watcher._process.pid != first)
+        os.killpg(first := scorer._place._companion._process.pid, signal.SIGKILL)
+        wait_until(lambda: scorer._place._companion._process.pid != first)
     assert (fingerprints(services, run_id), steps(services, run_id)) == (saved, list(range(10)))
     assert [path.name for path in tmp_path.iterdir()] == ["latest"]
 
 
-@pytest.mark.parametrize(("devices", "said"), [(None, "no GPU of its own"), ([1], "the trainer can use")])
-def test_the_trainers_gpus_are_never_taken(tmp_path, monkeypatch, caplog, devices, said):
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        ({}, "give the Scorer the `model`"),
+        ({"devices": [1]}, "can use GPU 1"),
+        ({"devices": "7"}, "a list of spare GPUs"),
+        ({"devices": "cpu", "every": 5}, "only in the trainer"),
+        ({"devices": "cpu", "every": 0.5}, "a whole number"),
+        ({"devices": "cpu", "bank": None}, "nothing to ask"),
+        ({"devices": "cpu", "bank": "no/such/bank"}, "no/such/bank"),
+        ({"devices": "cpu", "shot": 5}, "shot"),
+        ({"devices": "cpu", "run_id": "0" * 32}, "has no run"),
+        (
+            {
+                "devices": "cpu",
+                "bank": None,
+                "items": tiny_items().assign(question=["A?"] * 71 + [None]),
+                "protocol": PROTOCOLS,
+            },
+            "question",
+        ),
+        ({"devices": "cpu", "chat": True, "model": tiny_model(), "tokenizer": without_template()}, "chat template"),
+    ],
+)
+def test_a_mistake_raises_before_the_first_step(tmp_path, monkeypatch, options, said):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
-    with Scorer(tmp_path, "starter", devices=devices) as scorer:
-        assert (scorer.active, said in caplog.text) == (False, True)
-        scorer.score(save_tiny(tmp_path / "step-1"), 1)
+    with pytest.raises(TinyopsError, match=said):
+        Scorer(tmp_path, **{"bank": "starter"} | options)
     assert not (tmp_path / FOLDER).exists()
+
+
+def test_a_gpu_is_spare_if_no_rank_of_the_trainer_has_it(monkeypatch):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 8)
+    settings = load_settings()
+    assert resolve_devices(None, settings) == "trainer"
+    assert resolve_devices(None, load_settings(ray_address="head:6379")) is None
+    assert spare_gpus([7], settings, in_use=[0]) == "7"
+    with pytest.raises(InputError, match="can use GPU 7"):
+        spare_gpus([7], settings, in_use=None)
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "7")
+    assert spare_gpus([7], settings, in_use=None) == "7"
+    with pytest.raises(InputError, match="can use GPU 6"):
+        spare_gpus([6, 7], settings, in_use=[0])
 
 
 def test_other_ranks_do_nothing(tmp_path, monkeypatch):
@@ -108,16 +158,27 @@ def test_other_ranks_do_nothing(tmp_path, monkeypatch):
     assert not Scorer(tmp_path, "starter").active
 
 
-def test_a_watcher_that_fails_raises_nothing_in_the_trainer(tmp_path, caplog):
-    with Scorer(tmp_path, tmp_path / "no such bank") as scorer:
-        wait_until(lambda: "its watcher has ended" in caplog.text)
+def test_a_watcher_that_fails_raises_nothing_in_the_trainer(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr("sys.executable", "false")
+    with Scorer(tmp_path, "starter") as scorer:
         scorer.score(save_tiny(tmp_path / "step-1"), 1)
+        scorer.score(tmp_path / "step-1")
+    assert "its companion process has ended" in caplog.text
+    assert "it has no step" in caplog.text
     assert "could not score 1 checkpoints" in caplog.text
+
+
+def test_a_grader_that_cannot_reach_the_watcher_is_refused_at_the_start(tmp_path):
+    lock = threading.Lock()
+    grader = tinyops.register_grader(lambda item, output: float(lock.locked()), "locked", "1")
+    protocol = Protocol(name="own", prompt="{{ question }}", scoring={"kind": "generation", "grader": grader})
+    with pytest.raises(InputError, match="cannot be sent"):
+        Scorer(tmp_path, items=tiny_items().tail(24), protocol=protocol)
 
 
 def test_a_launchers_thread_limit_stays_with_the_trainer_whose_ranks_do_not_time_out(tmp_path, monkeypatch):
     watcher = Mock()
-    monkeypatch.setattr("tinyops.integrations.scorer.WatcherProcess", watcher)
+    monkeypatch.setattr("tinyops.integrations.places.Companion", watcher)
     for name, value in {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "8", "OMP_NUM_THREADS": "1"}.items():
         monkeypatch.setenv(name, value)
     Scorer(tmp_path, "starter", devices="cpu").close()

@@ -10,7 +10,7 @@ from tests.banks import steps
 from tests.checkpoints import saves
 from tests.models import save_tiny
 from tests.servers import ArtifactStore
-from tinyops.checkpoints.holding import FOLDER, Holding, bank_options
+from tinyops.checkpoints.holding import FOLDER, Holding
 from tinyops.checkpoints.locate import open_checkpoint
 from tinyops.checkpoints.saved import describe_saved
 from tinyops.errors import LoginError
@@ -232,7 +232,7 @@ def test_a_checkpoint_whose_state_gives_it_another_step_was_not_missed(tmp_path)
 
 
 def test_another_trainings_run_is_not_bound_to_this_watchers_bank(once, services, run_id, tmp_path):
-    holding = Holding(tmp_path, f"tinyops-{run_id}", 1, bank_options("starter", 5, False))
+    holding = Holding(tmp_path, f"tinyops-{run_id}", 1, "--bank starter --shots 5")
     holding.hand_over(describe_saved(save_tiny(tmp_path / "step-1"), 1, "step-1"), move=True)
     assert "is to be scored with --bank starter --shots 5" in once()[2]
     assert (services.run_log(run_id).pinned_bank(), len(holding.held())) == (None, 1)

@@ -1,12 +1,4 @@
-"""An answerer encodes prompts, runs those that are not cached through an engine, and reads the replies.
-
-It needs no files. For a transformers model that is already in memory:
-
-    encoder = Encoder(tokenizer, model.config, settings.max_length, model.generation_config.eos_token_id)
-    batches = Answerer(InMemoryEngine(model, tokenizer), encoder, origin).answer(prompts)
-
-`loading.py` makes an answerer for each checkpoint that is read from a folder.
-"""
+"""An answerer encodes prompts, runs those that are not cached through an engine, and reads the replies."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -20,12 +12,10 @@ from tinyops.answering.cache import ReplyCache
 from tinyops.answering.encoder import EncodedPrompt, Encoder
 from tinyops.engines.catalog import BATCH_SIZE
 from tinyops.engines.engine import Completion, Engine, GenerationRequest, Reply, Request, ScoreRequest
-from tinyops.errors import DiskError, EngineError, OutOfMemoryError, TinyopsError, first_line
+from tinyops.errors import DiskError, EngineError, OutOfMemoryError, TinyopsError, first_line, is_out_of_memory
 from tinyops.protocols.generation import Generation
 from tinyops.protocols.prompts import Prompt
 from tinyops.records import Answer, Origin
-
-_SIGNS_OF_NO_MEMORY = ("out of memory", "allocate memory", "KV cache", "cache blocks", "Free memory on device")
 
 
 @dataclass
@@ -101,7 +91,7 @@ def explaining_failures(origin: Origin, action: str) -> Iterator[None]:
         raise
     except Exception as error:
         cause = f"{origin.engine} could not {action} {origin.checkpoint}: {first_line(error)}"
-        if isinstance(error, MemoryError) or any(sign in str(error) for sign in _SIGNS_OF_NO_MEMORY):
+        if is_out_of_memory(error):
             remedy = "Raise gpus_per_worker, lower max_length or dtype, or quantise through vllm_options"
             raise OutOfMemoryError(f"{cause}. {remedy}.") from error
         if "No space left" in str(error):  # safetensors does not pass on the error's number

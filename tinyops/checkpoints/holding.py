@@ -7,7 +7,7 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Container, Sequence
+from collections.abc import Container
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote, unquote
@@ -25,13 +25,6 @@ _LONGEST_COPY_SECONDS = 3600
 _OPTIONS = "options.txt"
 
 
-def bank_options(bank: object, shots: int | None, chat: bool, of_task: Sequence[str] = ()) -> str:
-    """Return a choice of bank as text, by which a watcher knows whether another's checkpoints are its to score."""
-    name = Path(bank).resolve() if isinstance(bank, str | Path) and Path(bank).exists() else bank
-    words = [f"--bank {name}"] * (bank is not None or not of_task) + list(of_task)
-    return " ".join(words) + f" --shots {shots}" * (shots is not None) + " --chat" * chat
-
-
 def held_as(saved: Saved) -> str:
     """Return the name that a checkpoint has in a holding."""
     return f"{saved.step}@{saved.stamp}@{quote(saved.name, safe='=@+, ')}"
@@ -44,7 +37,7 @@ class Holding:
     """
 
     def __init__(self, watched: Path, owner: str, most_gb: float, options: str = "") -> None:
-        """Open `owner`'s holding in the watched folder. `options` say how to score, as `bank_options` gives them."""
+        """Open `owner`'s holding in the watched folder. `options` say how to score, as flags of the command line."""
         self._options = options
         self.owner, self.folder = owner, watched / FOLDER / owner
         self._watched, self._most_bytes = watched, most_gb * 1e9

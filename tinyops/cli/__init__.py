@@ -9,6 +9,8 @@ from typing import Annotated
 
 import typer
 
+from tinyops.cli.accompany import accompany
+
 _COMMANDS = {
     "demo": "demo:demo",
     "eval": "evaluate:evaluate",
@@ -60,6 +62,7 @@ app.add_typer(bank, name="bank")
 for name, place in _COMMANDS.items():
     module, _, function = place.partition(":")
     (bank if " " in name else app).command(name.split()[-1])(getattr(import_module(f"tinyops.cli.{module}"), function))
+app.command("accompany", hidden=True)(accompany)
 
 
 def main() -> None:

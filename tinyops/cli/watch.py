@@ -8,7 +8,7 @@ from typer import Argument, Option
 from tinyops.cli import options
 from tinyops.cli.command import command
 from tinyops.cli.output import Output
-from tinyops.cli.tables import result_notes, steps_table, with_interval
+from tinyops.cli.tables import result_notes, steps_table
 
 if TYPE_CHECKING:
     from tinyops.workflows.banks.prepare import BankOptions
@@ -25,7 +25,6 @@ def watch(
     anchors: options.Anchors = None,
     tensorboard: Annotated[str | None, Option(help="Copy the scores into this TensorBoard log folder too.")] = None,
     wandb: Annotated[str | None, Option(help="Copy the scores to W&B too, beside this run: PROJECT/ID.")] = None,
-    owner: Annotated[str | None, Option(hidden=True)] = None,
 ) -> Output:
     """Score every checkpoint that is saved in a folder."""
     from tinyops.checkpoints.listing import Skipped
@@ -36,7 +35,7 @@ def watch(
     from tinyops.workflows.watch.start import start_watching
 
     with Mirror(services.settings.series, tensorboard, wandb) as mirror:
-        watcher, outcomes = start_watching(services, folder, replace(choice, anchors=anchors), run_id, once, owner)
+        watcher, outcomes = start_watching(services, folder, replace(choice, anchors=anchors), run_id, once)
         scored, skipped = [], []
         for outcome in outcomes:
             if isinstance(outcome, Gap):
@@ -45,10 +44,7 @@ def watch(
                 log.warning("Not scoring %s: %s.", outcome.name.rstrip(".") or "the folder's own model", outcome.cause)
                 skipped.append(outcome)
             else:
-                scores = ", ".join(f"{name} {with_interval(one)}" for name, one in outcome.items())
-                flags = "".join(f" [{flag}]" for flag in outcome.mean.flags)
-                change = f", {outcome.since_previous}" if outcome.since_previous else ""
-                log.info("Step %d: %s%s in %.1f s%s", outcome.step, scores, change, outcome.seconds["total"], flags)
+                log.info("%s", outcome.headline)
                 scored.append(outcome)
                 if outcome.run_id == watcher.run_id:  # and not that of a dead watcher, whose checkpoints it took over
                     mirror.log(outcome.step, estimate_metrics(outcome, outcome.diagnostics))

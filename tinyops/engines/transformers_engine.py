@@ -58,9 +58,7 @@ class TransformersEngine(CheckpointEngine):
             intact, self._intact_base = self._intact_base, None
             self._adapted = apply_adapter(self._model, checkpoint)
             self._intact_base = None if checkpoint.alters_base else intact
-        if self._model.device.type == "cpu" and self._model.dtype == torch.float32:
-            _use_onednn(self._model)
-        share_grouped_heads(self._model)
+        speed_up(self._model)
         self._engine = InMemoryEngine(self._model, tokenizer)
 
     def log_likelihoods(self, requests: Sequence[ScoreRequest]) -> list[float]:
@@ -78,6 +76,13 @@ class TransformersEngine(CheckpointEngine):
             torch.cuda.empty_cache()
         self._model = load_model(checkpoint, self._settings, "auto" if torch.cuda.is_available() else None)
         self._intact_base = checkpoint.fingerprint
+
+
+def speed_up(model: Any) -> None:
+    """Switch the model to the fastest kernels that this engine has for it. It is then fit for inference only."""
+    if model.device.type == "cpu" and model.dtype == torch.float32:
+        _use_onednn(model)
+    share_grouped_heads(model)
 
 
 def _use_onednn(model: torch.nn.Module) -> None:

@@ -1,40 +1,45 @@
-"""This module runs a callback's watcher in a process of its own."""
+"""This module runs a trainer's companion in a process of its own."""
 
 import contextlib
 import subprocess
+import sys
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from pathlib import Path
 from time import monotonic, sleep
 
 from tinyops.progress import log
+from tinyops.workflows.training.channel import Channel
 
 FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 2, 600
-"""Between restarts. The pause doubles, so that a watcher which cannot start takes little from the trainer."""
+"""Between restarts. The pause doubles, so that a companion which cannot start takes little from the trainer."""
 LAST_TRIES = 2
-"""The restarts that a watcher gets once training has ended."""
+"""The restarts that it gets once training has ended."""
 _POLL_SECONDS = 0.2
 
 
-class WatcherProcess:
-    """This class starts a watcher's process, and starts it again whenever it dies."""
+class Companion:
+    """This class starts the companion's process with its plan, and starts it again whenever it dies."""
 
-    def __init__(self, command: Sequence[str], environment: Mapping[str, str]) -> None:
-        self._command, self._environment = command, environment
+    def __init__(self, plan: str, environment: Mapping[str, str]) -> None:
+        self.inbox, self.replies = Channel(), Channel()
+        self.inbox.send("plan", plan=plan)
+        self._environment, self._folder = environment, Path.cwd()
         self._lock, self._finishing = threading.Lock(), threading.Event()
         self._pause: float = FIRST_PAUSE_SECONDS
         self._start()
         threading.Thread(target=self._supervise, daemon=True).start()
 
     def revive(self) -> None:
-        """Start the watcher again if it has ended."""
+        """Start the companion again if it has ended."""
         with self._lock:
             if (status := self._process.poll()) is not None:
-                log.warning("tinyops: its watcher has ended with status %d, and is started again.", status)
+                log.warning("tinyops: its companion process has ended with status %d, and is started again.", status)
                 self._tell_to_finish()
                 self._start()
 
     def finish(self, seconds: float) -> bool:
-        """Tell the watcher that no more checkpoints come, and say whether it has ended within `seconds`."""
+        """Tell the companion that no more steps come, and say whether it has ended within `seconds`."""
         self._finishing.set()
         deadline = monotonic() + seconds
         with contextlib.suppress(subprocess.TimeoutExpired, OSError):
@@ -48,8 +53,11 @@ class WatcherProcess:
 
     def _start(self) -> None:
         self._started = monotonic()
+        channels = self.inbox.descriptor, self.replies.descriptor
         self._process = subprocess.Popen(
-            self._command,
+            [sys.executable, "-m", "tinyops", "accompany", *map(str, channels)],
+            pass_fds=channels,
+            cwd=self._folder,
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             env=self._environment,
@@ -57,7 +65,7 @@ class WatcherProcess:
         )
 
     def _tell_to_finish(self) -> None:
-        """Send the watcher a line. Closing the pipe is not enough, as the trainer's forks may keep it open."""
+        """Send the companion a line. Closing the pipe is not enough, as the trainer's forks may keep it open."""
         if (pipe := self._process.stdin) and not pipe.closed:
             with contextlib.suppress(BrokenPipeError), pipe:
                 pipe.write(b"\n")

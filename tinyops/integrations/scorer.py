@@ -1,147 +1,247 @@
-"""This module has checkpoints scored from inside a training script, without slowing the script or failing it."""
+"""This module has a model scored from inside its training script. Once training has begun, nothing here raises."""
 
-import contextlib
+import math
+import operator
 import os
-import secrets
+import re
 import sys
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, SupportsFloat
 
-from tinyops.checkpoints.holding import Holding, bank_options
-from tinyops.checkpoints.saved import describe_saved
-from tinyops.errors import InputError, first_line
-from tinyops.integrations.process import WatcherProcess
-from tinyops.progress import log
-from tinyops.settings import Settings, absolute_store, load_settings
+from tinyops.errors import InputError
+from tinyops.integrations.devices import Devices, resolve_devices
+from tinyops.integrations.harmless import harmless
+from tinyops.settings import DEFAULT_STORE, Settings, absolute_store, load_settings
 from tinyops.tasks.choice import Metrics, TaskChoice, Tasks
 
-Devices = Sequence[int | str] | Literal["cpu"] | None
+if TYPE_CHECKING:
+    from tinyops.integrations.places import BesideTrainer, InTrainer
+    from tinyops.protocols.catalog import ProtocolRefs
+    from tinyops.readers.tables import Source
+    from tinyops.workflows.banks.resolve import BankLike
+
 MOST_WAIT_SECONDS, MOST_WAIT_SECONDS_WITH_RANKS = 600, 240
 """Other ranks wait for rank 0 meanwhile, and NCCL ends them after 600 s."""
-# An engine that saw these would try to join the trainer's process group.
-_TRAINERS_VARIABLES = ("RANK", "LOCAL_", "WORLD_SIZE", "GROUP_", "ROLE_", "MASTER_", "TORCHELASTIC_", "ACCELERATE_")
-
-
-@contextlib.contextmanager
-def harmless(action: str) -> Iterator[None]:
-    """Log any error as a warning that `action` failed, so that training goes on."""
-    try:
-        yield
-    except Exception as error:
-        log.warning("tinyops could not %s: %s. Training goes on.", action, first_line(error))
 
 
 class Scorer:
-    """A scorer hands each checkpoint of a training loop to a watcher, which scores it in another process.
+    """A scorer scores the model of a training loop: on the trainer's own devices, or in another process.
 
-    It does nothing on ranks other than 0. If it cannot start, it warns and training goes on.
+    To score in the trainer, give it the `model`, and make it and call it on every rank alike. Otherwise a watcher
+    scores the saved checkpoints, and ranks other than 0 do nothing. A mistake in the arguments raises at once.
 
     Args:
         folder: The folder that the loop saves checkpoints to.
-        bank: The name of a built-in or registered bank, or a bank's folder.
+        bank: A bank or its reference. With None, give `task`, or `items` and `protocol`.
         run_id: The MLflow run that gets the scores. By default it is the active run, or else a new one.
-        devices: GPUs outside the trainer's CUDA_VISIBLE_DEVICES, or "cpu". None are needed with a cluster
+        devices: "trainer", spare GPUs such as [7], or "cpu". None are needed with a `model`, with a cluster
             (`ray_address`), or on a machine without GPUs.
-        shots: The number of examples in a prompt, in place of the protocol's own.
-        chat: Whether to put prompts in the model's chat template.
-        base_model: The model whose tokenizer is used where neither a checkpoint nor the settings give one.
-        task: lm-eval tasks, as in `tinyops.evaluate`, with `metric`, `exact_prompts` and `confirm_run_unsafe_code`.
+        model: The model in training, in any wrappers. In the trainer, it is scored at once, as step `start`.
+        tokenizer: The model's tokenizer, or its name. By default it is that of the model that training began from.
+        start: The step at which training begins or resumes.
+        every: In the trainer, the number of steps from one score of `after_step` to the next.
+        trainer_gpus: The trainer's GPUs, by position among the visible ones. By default they are those of a
+            launcher's ranks, or else all.
+        items: As in `tinyops.evaluate`, and so are `protocol`, `fewshot`, `shots`, `chat`, `anchors`, `task`,
+            `metric`, `exact_prompts` and `confirm_run_unsafe_code`.
         **settings: Any field of `tinyops.settings.Settings`, or `config`, a YAML file of them.
 
     Example:
-        with tinyops.Scorer("out", "arc_challenge", devices=[7]) as scorer:
+        with tinyops.Scorer("out", "arc_challenge", model=model, tokenizer=tokenizer, every=100) as scorer:
             for step in range(1, steps + 1):
                 ...
-                model.save_pretrained(f"out/step-{step}")
-                tokenizer.save_pretrained(f"out/step-{step}")
-                scorer.score(f"out/step-{step}", step)
+                scorer.after_step(step, loss=loss)
     """
 
     def __init__(
         self,
         folder: str | Path,
-        bank: str | Path | None = None,
+        bank: BankLike | None = None,
         run_id: str | None = None,
         *,
         devices: Devices = None,
+        model: Any = None,
+        tokenizer: Any = None,
+        start: int = 0,
+        every: int | None = None,
+        trainer_gpus: Sequence[int] | None = None,
+        items: Source | None = None,
+        protocol: ProtocolRefs = None,
+        fewshot: Source | None = None,
         shots: int | None = None,
         chat: bool = False,
-        base_model: str | None = None,
+        anchors: int | None = None,
         task: Tasks = None,
         metric: Metrics = None,
         exact_prompts: bool = False,
         confirm_run_unsafe_code: bool = False,
         **settings: Any,
     ) -> None:
-        self._watcher: WatcherProcess | None = None
-        if int(os.getenv("RANK") or os.getenv("LOCAL_RANK") or 0):
-            return
-        with harmless("start, so no checkpoint will be scored"):
-            chosen, folder, run_id = load_settings(**settings), Path(folder).absolute(), run_id or _active_run()
-            # So that a resumed run finds what is still held for it.
-            owner = f"{chosen.series}-{run_id or secrets.token_hex(8)}"
-            environment = {"TINYOPS_TOKENIZER": base_model or ""} | _environment(chosen, devices)
-            folder.mkdir(parents=True, exist_ok=True)
-            tasks = TaskChoice.of(task, metric, exact_prompts, confirm_run_unsafe_code)
-            if bank is None and not tasks:
-                raise InputError("it has nothing to ask. Give a bank or a task")
-            self._holding = Holding(folder, owner, chosen.held_gb, bank_options(bank, shots, chat, tasks.flags()))
-            options = {"bank": bank, "run-id": run_id, "shots": shots, "owner": owner}
-            flags = [f"--{name}={value}" for name, value in options.items() if value is not None] + ["--chat"] * chat
-            flags += tasks.flags()
-            self._watcher = WatcherProcess([sys.executable, "-m", "tinyops", "watch", str(folder), *flags], environment)
+        from tinyops.workflows.training.random_state import undisturbed
+
+        if isinstance(tokenizer, str | Path):
+            settings, tokenizer = settings | {"tokenizer": str(tokenizer)}, None
+        chosen, tasks = load_settings(**settings), TaskChoice.of(task, metric, exact_prompts, confirm_run_unsafe_code)
+        devices = resolve_devices(devices, chosen, prefers_trainer=model is not None and devices is None)
+        _check(devices, model, every, chosen)
+        if bank is None and items is None and not tasks:
+            raise InputError("There is nothing to ask. Give a bank, a task, or items with a protocol.")
+        self.in_trainer, self.series, self._every = devices == "trainer", chosen.series, every
+        self._scores: dict[int, dict[str, float]] = {}
+        self._place: InTrainer | BesideTrainer | None = None
+        with undisturbed():  # even an import may draw a random number
+            from tinyops.integrations.places import BesideTrainer, InTrainer, Training
+            from tinyops.workflows.banks.prepare import BankOptions
+
+            choice = BankOptions(bank, items, protocol, fewshot, shots, chat, anchors, task=tasks)
+            run_id, chosen = run_id or _active_run(), _with_active_store(chosen)
+            training = Training(Path(folder).absolute(), choice, run_id, chosen, model, tokenizer, start)
+            if self.in_trainer:
+                self._place = InTrainer(training)
+            elif not int(os.getenv("RANK") or os.getenv("LOCAL_RANK") or 0):
+                self._place = BesideTrainer(training, devices, trainer_gpus)
+        self._is_open, self._logs_loss = True, not run_id
 
     @property
     def active(self) -> bool:
-        """Say whether checkpoints are being scored: this is rank 0, the watcher has started, and it is not closed."""
-        return self._watcher is not None
+        """Say whether this rank takes part in the scoring, and the scorer is not closed."""
+        return self._is_open and self._place is not None
 
-    def score(self, checkpoint: str | Path, step: int, *, move: bool = False) -> None:
-        """Hand a saved checkpoint to the watcher, and return without waiting for its score.
+    def score(
+        self, checkpoint: str | Path | None = None, step: int | None = None, *, move: bool = False
+    ) -> dict[str, float]:
+        """Score the model in the trainer, or hand its saved checkpoint to the watcher and return at once.
 
-        It may then be deleted or overwritten, if the disk has room. A folder with the step in its name is kept by hard
-        links, at once. Any other, such as `latest`, is copied first.
+        That may then be deleted or overwritten, if the disk has room. A folder with the step in its name is kept by
+        hard links. Any other, such as `latest`, is copied first.
 
         Args:
-            checkpoint: The folder that the model has been saved to.
-            step: The training step at which its scores are logged.
-            move: Whether to take the folder away, which needs neither links nor a copy.
+            checkpoint: The folder that the model has been saved to. In the trainer it is optional, and lets
+                `tinyops compare` and refits find the step.
+            step: The training step at which the scores are logged.
+            move: Whether the watcher may take the folder away, which needs neither links nor a copy.
+
+        Returns:
+            In the trainer, the step's metrics by their names in MLflow, on every rank. There are none after a failure.
 
         Example:
             scorer.score("out/step-500", 500)
         """
-        if self._watcher:
-            with harmless(f"hand over {checkpoint}"):
-                path = Path(checkpoint).absolute()
-                self._holding.hand_over(describe_saved(path, int(step), path.name), move)
-                self._watcher.revive()
+        if self._place and self._is_open:
+            with harmless(f"score {checkpoint or f'step {step}'}"):
+                if step is None:
+                    raise InputError("it has no step. Call `scorer.score(step=...)`")
+                return self._named(self._place.score(checkpoint, int(step), move))
+        return {}
+
+    def after_step(self, step: int, **losses: SupportsFloat) -> dict[str, float]:
+        """Log any `losses` as `log` does, and `score` the model if `every` calls for it at this step.
+
+        Example:
+            scorer.after_step(step, loss=loss)
+        """
+        self.log(step, losses)
+        return self.score(step=step) if self._every and step % self._every == 0 else {}
+
+    def log(self, step: int, metrics: Mapping[str, Any]) -> None:
+        """Log the trainer's own numbers, if tinyops has made the run. To any other run the trainer logs by itself.
+
+        Example:
+            scorer.log(500, {"train/loss": 1.9})
+        """
+        if self._place and self._is_open and self._logs_loss:
+            with harmless("log the loss"):
+                numbers = {name: _number(value) for name, value in metrics.items()}
+                named = {re.sub(r"[^\w./ -]", "_", name): x for name, x in numbers.items() if math.isfinite(x)}
+                if named:
+                    self._place.tell("log", step=int(step), time=time.time_ns() // 10**6, metrics=named)
+
+    def new_scores(self) -> list[tuple[int, dict[str, float]]]:
+        """Return the step and metrics of each score that has come since the last call, for the trainer's own log.
+
+        Example:
+            for step, metrics in scorer.new_scores():
+                writer.add_scalar("arc", metrics["tinyops/mean/gp_irt"], step)
+        """
+        new = {step: self._named(metrics) for step, metrics in self._place.new_scores()} if self._place else {}
+        self._scores |= new
+        return sorted(new.items())
+
+    def scores_from(self, step: int) -> list[tuple[int, dict[str, float]]]:
+        """Return all that `new_scores` has given of this step and later ones.
+
+        A watcher that is behind scores the newest step first, and TensorBoard drops a chart's later points when an
+        earlier one comes. So it needs those again.
+        """
+        return sorted(score for score in self._scores.items() if score[0] >= step)
+
+    def check_metric(self, name: str, option: str) -> str:
+        """Return the name of a metric that a trainer's `option` decides by. If it cannot get it, close and raise."""
+        known = self._named(getattr(self._place, "metrics_at_start", {}))
+        if self.in_trainer and (name in known or not known):
+            return name
+        self.close(wait=False)
+        if not self.in_trainer:
+            raise InputError(f'{option} is {name!r}, but a watcher\'s scores come too late. Give devices="trainer".')
+        scores = ", ".join(one for one in known if one.endswith("/gp_irt"))
+        raise InputError(f"{option} is {name!r}, which not every step has. Use one such as {scores}.")
 
     def close(self, wait: bool = True) -> None:
-        """Tell the watcher that no more checkpoints come. It ends after the last score.
+        """Say that no more steps come. The companion process ends once MLflow has the last score.
 
         Args:
-            wait: Whether to wait for that, for up to ten minutes, or four if other ranks wait too. The watcher
-                finishes either way.
+            wait: Whether to wait for that, for up to ten minutes, or four if other ranks wait too. It finishes
+                either way.
 
         Example:
             scorer.close(wait=False)
         """
-        watcher, self._watcher = self._watcher, None
-        seconds = MOST_WAIT_SECONDS_WITH_RANKS if _has_other_ranks() else MOST_WAIT_SECONDS
-        if watcher and watcher.finish(seconds if wait else 0) and (held := self._holding.held()):
-            log.warning(
-                "tinyops could not score %d checkpoints, which stay in %s. "
-                "`tinyops watch --once` on the folder scores them.",
-                len(held),
-                self._holding.folder,
-            )
+        if self._place and self._is_open:
+            self._is_open = False
+            with harmless("finish"):
+                self._place.close((MOST_WAIT_SECONDS_WITH_RANKS if _has_other_ranks() else MOST_WAIT_SECONDS) * wait)
 
     def __enter__(self) -> Scorer:
         return self
 
     def __exit__(self, fault: object, *_: object) -> None:
         self.close(wait=fault is None)
+
+    def _named(self, metrics: Mapping[str, float]) -> dict[str, float]:
+        return {f"{self.series}/{name}": value for name, value in metrics.items()}
+
+
+def callback_devices(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a callback's `devices`. It always has the model, which so is no sign of where the user wants it scored."""
+    given = {name: options.get(name) for name in ("config", "ray_address")}
+    devices = resolve_devices(
+        options.get("devices"), load_settings(**given), prefers_trainer=bool(options.get("every"))
+    )
+    return {"devices": devices or ()}
+
+
+def _check(devices: Devices, model: Any, every: int | None, settings: Settings) -> None:
+    if every is not None and (not hasattr(every, "__index__") or operator.index(every) < 1):
+        raise InputError(f"every is {every!r}. Give a whole number of steps, from 1.")
+    if devices == "trainer" and model is None:
+        raise InputError(
+            "To score on the trainer's devices, give the Scorer the `model`. Or have saved checkpoints scored, with "
+            'ray_address, spare GPUs such as devices=[7], or devices="cpu".'
+        )
+    if devices != "trainer" and every:
+        raise InputError('A step that is not saved can be scored only in the trainer. Give devices="trainer".')
+    if devices != "trainer" and settings.submits_jobs:
+        raise InputError("A callback joins the cluster itself, so give ray_address as HOST:6379.")
+
+
+def _number(value: Any) -> float:
+    """Return a number or a tensor of one as a float, and anything else as NaN."""
+    try:
+        return math.nan if isinstance(value, str) else float(value.item() if hasattr(value, "item") else value)
+    except TypeError, ValueError, RuntimeError:
+        return math.nan
 
 
 def _has_other_ranks() -> bool:
@@ -155,32 +255,9 @@ def _active_run() -> str | None:
     return run.info.run_id if run else os.getenv("MLFLOW_RUN_ID")
 
 
-def _environment(settings: Settings, devices: Devices) -> dict[str, str]:
-    """Return the watcher's environment. It carries the settings, since a command line shows secrets to every user."""
-    environment = {name: value for name, value in os.environ.items() if not name.startswith(_TRAINERS_VARIABLES)}
-    if "LOCAL_RANK" in os.environ:  # a launcher has given each rank its share of the cores, by default one
-        environment.pop("OMP_NUM_THREADS", None)
-    environment = {"TINYOPS_LOG_LEVEL": "WARNING"} | environment | settings.as_variables() | {"TTY_COMPATIBLE": "0"}
-    if not settings.tracking_uri and (mlflow := sys.modules.get("mlflow")):
-        environment["TINYOPS_TRACKING_URI"] = absolute_store(mlflow.get_tracking_uri())
-    if settings.submits_jobs:
-        raise InputError("a callback joins the cluster itself, so give ray_address as HOST:6379")
-    return environment | {"CUDA_VISIBLE_DEVICES": _spare_devices(settings, devices)}
-
-
-def _spare_devices(settings: Settings, devices: Devices) -> str:
-    if devices == "cpu" or settings.ray_address not in (None, "local"):
-        return ""
-    import torch
-
-    visible = os.getenv("CUDA_VISIBLE_DEVICES")
-    trainers = set(visible.replace(" ", "").split(",")) - {"", "-1"} if visible is not None else None
-    has_gpus = torch.cuda.is_available() if trainers is None else bool(trainers)
-    if not devices and has_gpus:
-        raise InputError(
-            'it has no GPU of its own. Give ray_address, or spare GPUs such as devices=[7], or devices="cpu"'
-        )
-    spare = [str(device) for device in devices or ()]
-    if has_gpus and (trainers is None or trainers.intersection(spare)):
-        raise InputError("the trainer can use the GPUs in `devices`. Leave them out of its CUDA_VISIBLE_DEVICES")
-    return ",".join(spare)
+def _with_active_store(settings: Settings) -> Settings:
+    """Return the settings with the store that the script uses, by a name that holds in any folder."""
+    mlflow, uri = sys.modules.get("mlflow"), settings.tracking_uri
+    if not uri and mlflow and (mlflow.is_tracking_uri_set() or mlflow.active_run()):
+        uri = mlflow.get_tracking_uri()
+    return settings.model_copy(update={"tracking_uri": absolute_store(uri or f"sqlite:///{DEFAULT_STORE}")})

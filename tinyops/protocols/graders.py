@@ -74,6 +74,11 @@ def register_grader(function: GradeFunction, name: str | None = None, version: s
     return grader
 
 
+def registered_graders() -> dict[tuple[str, str], GradeFunction]:
+    """Return the functions that this process has registered, by name and version, with each one's latest last."""
+    return {(name, version): function for name, own in _registered.items() for version, function in own.items()}
+
+
 def _versions(name: str) -> Mapping[str, GradeFunction]:
     """Return a grader's functions by version, with the latest last. Registered ones hide an installed one."""
     if name in _registered:
@@ -83,8 +88,9 @@ def _versions(name: str) -> Mapping[str, GradeFunction]:
     installed = entry_points(group=ENTRY_POINTS)
     if name not in installed.names:
         raise InputError(
-            f"No grader {name!r} is installed. Install a package with that entry point in {ENTRY_POINTS!r}, or call "
-            f"`tinyops.register_grader`. Known: {', '.join(sorted({*installed.names, *_registered, *_BUILT_IN}))}."
+            f"No grader {name!r} is installed. Install a package with that entry point in {ENTRY_POINTS!r}. A script, "
+            "but not a command, can instead call `tinyops.register_grader` first. "
+            f"Known: {', '.join(sorted({*installed.names, *_registered, *_BUILT_IN}))}."
         )
     try:
         function = installed[name].load()

@@ -26,9 +26,11 @@ from tinyops.records import Answer
 from tinyops.results import Fall
 from tinyops.tracking.journal import Journal
 from tinyops.tracking.record import ANSWERS, RECORD, Record, read_answers, read_record
-from tinyops.tracking.store import LONGEST_TAG, Store, retry_on_conflict
+from tinyops.tracking.store import LONGEST_TAG, METRICS_PER_CALL, Store, retry_on_conflict
 
-_METRICS_PER_CALL = 900
+IN_TRAINING = "in training"
+"""The stamp of a model that was scored in its trainer's memory, and so had no files."""
+_SAVE = "save"
 
 
 @dataclass(frozen=True, order=True)
@@ -132,6 +134,20 @@ class RunLog:
                 self._publish(self.record(claim), [other for other in claims if other.step == claim.step])
         return claims
 
+    def note_save(self, save: Claim) -> None:
+        """Note where weights that were scored in training have since been saved, by the files' `path` and `stamp`."""
+        while True:
+            journal = self._journal(parameters := self._parameters())
+            if save in self._claims(parameters, journal, _SAVE):
+                return
+            journal.try_to_add(json.dumps({"kind": _SAVE, **vars(save)}))
+
+    def saves(self) -> dict[int, Claim]:
+        """Return the note of each step whose current score was made in training, and whose weights were saved."""
+        scored = {(step, claim.fingerprint) for step, claim in self.current_claims().items()}
+        notes = sorted(self.claims(_SAVE), key=lambda save: save.time)
+        return {save.step: save for save in notes if (save.step, save.fingerprint) in scored}
+
     def note_gap(self, step: int, state: str, cause: str) -> None:
         """Say why a step has no score: its checkpoint `failed`, or was `missed`."""
         with self.store.calling("tag the run"):
@@ -175,8 +191,8 @@ class RunLog:
             changed = {f"{series}.{name}": text[:LONGEST_TAG] for name, text in tags.items()}.items() - present.items()
             log_batch = partial(client.log_batch, self.run_id, synchronous=True)
             retry_on_conflict(partial(log_batch, tags=[RunTag(*tag) for tag in changed]))
-            for start in range(0, len(points), _METRICS_PER_CALL):
-                retry_on_conflict(partial(log_batch, points[start : start + _METRICS_PER_CALL]))
+            for start in range(0, len(points), METRICS_PER_CALL):
+                retry_on_conflict(partial(log_batch, points[start : start + METRICS_PER_CALL]))
 
     def _estimator_tags(self, record: Record, present: Mapping[str, str]) -> dict[str, str]:
         """Return the version of the record's estimator, and a mark on its step if the series had an earlier one."""

@@ -1,6 +1,7 @@
 """The store is the connection to MLflow. Only `MlflowClient` is used, since the fluent API would end a training run."""
 
 import os
+import shlex
 import socket
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -16,13 +17,14 @@ from mlflow.entities import Run
 from mlflow.exceptions import MlflowException
 
 from tinyops.errors import LoginError, TinyopsError, TrackingError, UnreachableError, first_line
-from tinyops.privacy import set_defaults, without_logins
+from tinyops.privacy import HIDDEN, WEB_SCHEMES, set_defaults, without_logins
 from tinyops.settings import DEFAULT_STORE, SUBMITTER_VARIABLE, Settings, absolute_store, is_local_store
 from tinyops.tracking.mlflow_internals import NO_ANSWER, WRITE_CONFLICT, ping, says
 
 UPKEEP_EXPERIMENT = "tinyops-upkeep"
 """Holds the runs that tinyops keeps for itself."""
 LONGEST_TAG = 5000
+METRICS_PER_CALL = 900
 _PAGE_SIZE = 1000
 _EXPERIMENTS_PER_SEARCH = 20
 """Databricks limits both."""
@@ -103,6 +105,15 @@ class Store:
             raise TrackingError(f"The run {run_id} was deleted. Restore it with `mlflow runs restore`.")
         return run
 
+    def where_to_look(self, run_id: str) -> str:
+        """Return the address of the run's page, and for a store without a server the command that starts one."""
+        page = f"#/experiments/{self.run(run_id).info.experiment_id}/runs/{run_id}/model-metrics"
+        if urlsplit(self.uri).scheme in WEB_SCHEMES:
+            return f"{self.name.replace(f'{HIDDEN}@', '').rstrip('/')}/{page}"
+        if self.uri.startswith("databricks"):
+            return "see the workspace's experiments"
+        return f"run `mlflow ui --backend-store-uri {shlex.quote(self.name)}`, and open http://127.0.0.1:5000/{page}"
+
     def new_run(self, name: str, tags: Mapping[str, str] | None = None, experiment: str | None = None) -> str:
         """Create a run in the experiment of this name, by default the one of the settings."""
         return self.new_run_in(self.experiment_id(experiment), name, tags or {})
@@ -167,7 +178,7 @@ class Store:
         return str(found.experiment_id)
 
     def _connect(self) -> mlflow.MlflowClient:
-        if urlsplit(self.uri).scheme in ("http", "https"):
+        if urlsplit(self.uri).scheme in WEB_SCHEMES:
             ping(self.uri)
         if not self._database:
             return mlflow.MlflowClient(self.uri)

@@ -1,13 +1,17 @@
-"""A watcher reads from a run when its training began, so as not to score an earlier training's checkpoints."""
+"""This module reads and writes the trainer's own part of a run: when it began, and its loss."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from itertools import batched
 
-from tinyops.tracking.store import Store
+from mlflow.entities import Metric
+
+from tinyops.tracking.store import METRICS_PER_CALL, Store
 
 
 @dataclass(frozen=True)
 class TrainingStart:
-    """The time at which a run began."""
+    """The time at which a run began. A watcher leaves out an earlier training's checkpoints by it."""
 
     time: float
     """In seconds since 1970."""
@@ -24,3 +28,11 @@ def training_start(store: Store, run_id: str) -> TrainingStart | None:
     if has_metrics or has_parameters or run.info.status == "RUNNING":
         return TrainingStart(run.info.start_time / 1000, has_metrics)
     return None
+
+
+def log_training(store: Store, run_id: str, entries: Iterable[tuple[int, int, Mapping[str, float]]]) -> None:
+    """Log the step, time and metrics of each entry. With their own times, logging them again doubles no point."""
+    points = (Metric(name, value, time, step) for step, time, metrics in entries for name, value in metrics.items())
+    for batch in batched(points, METRICS_PER_CALL, strict=False):
+        with store.calling("log the trainer's metrics"):
+            store.client.log_batch(run_id, list(batch), synchronous=True)

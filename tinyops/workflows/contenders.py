@@ -8,7 +8,9 @@ from pathlib import Path
 
 from tinyops.errors import BankError, CheckpointError, InputError
 from tinyops.records import Origin
+from tinyops.tracking.run_log import IN_TRAINING
 from tinyops.workflows.banks.prepare import BankOptions, PreparedBank
+from tinyops.workflows.saves import is_unchanged
 from tinyops.workflows.services import Services
 
 _RUN = re.compile(r"runs:/(?P<id>[^/@]+)(?:@(?P<step>[^/]*))?/?")
@@ -56,18 +58,28 @@ def _of_run(services: Services, run_id: str, step: str | None, alone: bool) -> l
             f"The run {run_id} has no scored checkpoints in the series {run_log.series!r}. "
             "Check --series, or name the checkpoints' folders."
         )
+    saves = run_log.saves()
+    if not (claims := {at: claim for at, claim in claims.items() if claim.stamp != IN_TRAINING or at in saves}):
+        raise InputError(f"The run {run_id} was scored in the trainer, and knows of no checkpoint. Name their folders.")
     if step is None:
         steps = list(claims) if alone else [max(claims)]
     elif step.isdecimal() and int(step) in claims:
         steps = [int(step)]
     else:
-        raise InputError(f"The run {run_id} has no score at step {step!r}. Choose from: {', '.join(map(str, claims))}.")
+        raise InputError(
+            f"The run {run_id} has no scored checkpoint at step {step!r}. Choose from: {', '.join(map(str, claims))}."
+        )
     prefix = "" if alone else f"{services.store.run(run_id).info.run_name or run_id} at "
-    origins = {step: run_log.record(claims[step]).origin for step in steps}
-    return [
-        Contender(f"{prefix}step {step}", origin.checkpoint, run_id, step, origin.fingerprint)
-        for step, origin in origins.items()
-    ]
+
+    def contender(at: int) -> Contender:
+        if save := saves.get(at):
+            if not is_unchanged(save):
+                raise CheckpointError(f"{save.path} no longer holds the files that the run scored at step {at}.")
+            return Contender(f"{prefix}step {at}", save.path, run_id, at)
+        origin = run_log.record(claims[at]).origin
+        return Contender(f"{prefix}step {at}", origin.checkpoint, run_id, at, origin.fingerprint)
+
+    return list(map(contender, steps))
 
 
 def open_bank(services: Services, choice: BankOptions, contenders: Sequence[Contender]) -> PreparedBank:

@@ -4,11 +4,13 @@ import html
 import math
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
+from dataclasses import asdict
 from typing import Any
 
 from tinyops.endpoint import Endpoint
 from tinyops.errors import PASSING_FAULTS, EndpointError, UnreachableError
 from tinyops.progress import log
+from tinyops.results import Fall
 from tinyops.settings import Settings
 from tinyops.tracking.lease import Lease
 
@@ -32,3 +34,10 @@ def announce(settings: Settings, subject: str, text: str, details: Mapping[str, 
     except EndpointError, UnreachableError:  # a server's reply may repeat the secret address
         log.warning("The webhook at %s did not take the alert. Check webhook_url.", endpoint.host)
         return False
+
+
+def announce_fall(settings: Settings, run_id: str, fall: Fall) -> None:
+    """Post that a run's score has fallen."""
+    subject = f"{run_id} {settings.series}.fall.{fall.step}.{fall.scenario}"
+    details = {"fall": {"run_id": run_id, **asdict(fall)}}
+    announce(settings, subject, f"At step {fall.step} of run {run_id}, {fall}.", details)

@@ -114,6 +114,13 @@ class BankOptions:
         """Whether it gives items of its own, as a table or as tasks."""
         return self.items is not None or bool(self.task)
 
+    def as_flags(self) -> str:
+        """Return the choice as text, by which a watcher knows whether another's checkpoints are its to score."""
+        given = {"bank": self.bank, "items": self.items, "protocol": self.protocol, "fewshot": self.fewshot}
+        words = [f"--{name} {_as_word(value)}" for name, value in given.items() if value is not None]
+        words += self.task.flags() + [f"--shots {self.shots}"] * (self.shots is not None) + ["--chat"] * self.chat
+        return " ".join(words + [f"--anchors {self.anchors}"] * (self.anchors is not None))
+
     def makings(self) -> dict[str, Any]:
         """Return the arguments that make a new bank of these items or tasks."""
         given = {"items": self.items, "protocol": self.protocol, "fewshot": self.fewshot, "shots": self.shots}
@@ -181,3 +188,9 @@ class BankOptions:
             if name in protocols
         }
         return replace(bank, protocols={**bank.protocols, **own}).under(protocols), fixed_ref
+
+
+def _as_word(given: object) -> str:
+    if not isinstance(given, str | Path):
+        return f"<the script's {type(given).__name__}>"
+    return str(Path(given).resolve() if Path(given).exists() else given)

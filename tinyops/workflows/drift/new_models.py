@@ -21,12 +21,13 @@ from tinyops.progress import log, task
 from tinyops.records import Answer
 from tinyops.settings import Settings
 from tinyops.tracking.record import Record
-from tinyops.tracking.run_log import RunLog
+from tinyops.tracking.run_log import IN_TRAINING, RunLog
 from tinyops.workflows.banks.full_results import labels_of
 from tinyops.workflows.banks.prepare import PreparedBank
 from tinyops.workflows.evaluate.publish import publish
 from tinyops.workflows.evaluate.summarise import summarise
 from tinyops.workflows.evaluate.transcript import Place, Transcript
+from tinyops.workflows.saves import is_unchanged
 from tinyops.workflows.services import Services
 from tinyops.workflows.sources import find_source
 
@@ -104,10 +105,12 @@ def _available(
 ) -> Iterator[tuple[Record, Source]]:
     """Yield the run's checkpoints that still exist, newest first. Old ones are seldom kept, so few are tried."""
     claims = [claim for claim in run_log.current_claims().values() if claim.step >= first]
+    saves = {step: save.path for step, save in run_log.saves().items() if step >= first and is_unchanged(save)}
+    claims = [claim for claim in claims if claim.stamp != IN_TRAINING or claim.step in saves]
     for claim in claims[::-1][: 2 * MOST_CHECKPOINTS]:
         if claim.fingerprint in known or not _is_new(bank, record := run_log.record(claim)):
             continue
-        name = record.origin.checkpoint
+        name = saves.get(claim.step, record.origin.checkpoint)
         kept = kept_for_refit(Path(name).parent, record.run_id, services.settings).held()
         places = (saved.place for saved in kept if (saved.step, saved.stamp) == (claim.step, claim.stamp))
         place = next(places, name)
@@ -125,7 +128,8 @@ def _ask_all(
     with task(f"Step {record.step} in full", len(items)) as advance:
         while len(answers) < len(items):
             with sharing.spare(), services.pool.worker() as worker:
-                if (model := WorkerModel(worker, source)).origin.fingerprint != record.origin.fingerprint:
+                model = WorkerModel(worker, source)
+                if record.stamp != IN_TRAINING and model.origin.fingerprint != record.origin.fingerprint:
                     raise CheckpointError(f"{source.name} holds other weights than those that were scored.")
                 asker = Asker(model, prepared.prompt_for, Grading(services.settings), advance)
                 for start in range(len(answers), len(items), ITEMS_PER_TURN):

@@ -22,16 +22,23 @@ class RunHistory:
         self._claims: dict[int, Claim] = {}
         self._kept: dict[int, tuple[str, Step]] = {}
         """Each step with the fingerprint of its weights. Those that this process measured may not be in MLflow yet."""
+        self._is_shared = True
 
     def around(self, step: int, fingerprint: str) -> tuple[dict[int, Step], int]:
         """Return the steps that these weights are estimated from, and how many others the run has in all."""
         with self._lock:
             with suppress(*PASSING_FAULTS):  # in an outage, what is known here must do
-                self._claims = self._log.current_claims()
+                self._claims = self._log.current_claims() if self._is_shared else self._claims
             numbers = sorted({*self._claims, *self._kept} - _abandoned(self._claims, step, fingerprint) - {step})
             near = nearby(numbers, step, self._loaded)
             self._kept = {n: one for n, one in self._kept.items() if n in near or n not in self._claims}
             return near, len(numbers)
+
+    def take_over(self, step: int) -> None:
+        """Read the steps before this one, and ask MLflow for none again: this process is to measure all the rest."""
+        with self._lock:
+            claims = self._log.current_claims()
+            self._claims, self._is_shared = {number: one for number, one in claims.items() if number < step}, False
 
     def add(self, step: int, fingerprint: str, measured: Step) -> None:
         """Keep a step that has just been measured."""

@@ -1,7 +1,7 @@
 """A checkpoint is scored in three steps: `collect_answers` from a model, `summarise` them, and `publish`."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import PurePath
 from time import perf_counter
@@ -19,7 +19,7 @@ from tinyops.procedures.history.step import Step
 from tinyops.procedures.measure.sampling import measure_sampled
 from tinyops.progress import log, task
 from tinyops.records import Ask, Evidence, Origin
-from tinyops.results import Fall, Result
+from tinyops.results import Result
 from tinyops.settings import Settings
 from tinyops.workflows.banks.prepare import PreparedBank
 from tinyops.workflows.evaluate.publish import publish
@@ -28,7 +28,7 @@ from tinyops.workflows.evaluate.summarise import Evaluation, step_of, summarise
 from tinyops.workflows.evaluate.transcript import Place, Transcript, answers_to
 from tinyops.workflows.models import Models
 from tinyops.workflows.services import Services
-from tinyops.workflows.webhook import announce
+from tinyops.workflows.webhook import announce_fall
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Scoring:
     def score(self, source: Source, place_of: Callable[[Origin], Place]) -> Evaluation:
         """Score a checkpoint or a hosted model. `place_of` is called once it is open."""
         start, models = perf_counter(), Models(self.services, self.prepared.bank.protocols.values())
-        with task(PurePath(source.name).name, self._most_answers()) as advance, models:
+        with task(PurePath(source.name).name, self.most_answers) as advance, models:
             model = models.open(source)
             transcript = self.collect_answers(model, place_of(model.origin), advance)
             transcript = replace(transcript, seconds=model.seconds)
@@ -79,7 +79,7 @@ class Scoring:
         seed = audit_seed(settings, model.origin)
         others: dict[int, Step] = {}
         if settings.history and not (place.is_alone or effort.width):
-            others, looks = self._history(place.run_id).around(place.step, model.origin.fingerprint)
+            others, looks = self.history(place.run_id).around(place.step, model.origin.fingerprint)
             asked = measure_sampled(
                 bank, ask, effort.samples, measure=partial(self._ask_along_run, place.step, others, looks, seed)
             )[0]
@@ -95,16 +95,22 @@ class Scoring:
         )
         return replace(transcript, design=asked.design, others=others)
 
-    def conclude(self, transcript: Transcript) -> Evaluation:
-        """Summarise and publish a transcript. In an outage its records stay in the outbox."""
+    def record(self, transcript: Transcript) -> Evaluation:
+        """Summarise a transcript, and put its records in the outbox."""
         evaluation = summarise(self.prepared.bank, transcript)
         publish(self.services, self.prepared, transcript, evaluation)
         if evaluation.design:
             measured = step_of(self.prepared.bank, transcript.answers, evaluation.design)
-            self._history(evaluation.run_id).add(evaluation.step, evaluation.origin.fingerprint, measured)
+            self.history(evaluation.run_id).add(evaluation.step, evaluation.origin.fingerprint, measured)
         for fall in evaluation.falls:
             log.warning("At step %d, %s.", fall.step, fall)
-            self._announce(evaluation.run_id, fall)
+        return evaluation
+
+    def conclude(self, transcript: Transcript) -> Evaluation:
+        """Record a transcript, and send the result. In an outage it stays in the outbox."""
+        evaluation = self.record(transcript)
+        for fall in evaluation.falls:
+            announce_fall(self.services.settings, evaluation.run_id, fall)
         try:
             self.services.outbox.send(evaluation.run_id)
         except PASSING_FAULTS as error:
@@ -112,7 +118,8 @@ class Scoring:
                 raise
         return evaluation
 
-    def _history(self, run_id: str) -> RunHistory:
+    def history(self, run_id: str) -> RunHistory:
+        """Return the run's other steps, as far as this process knows them."""
         return self._histories.setdefault(run_id, RunHistory(self.prepared.bank, self.services.run_log(run_id)))
 
     def _ask_along_run(
@@ -125,12 +132,9 @@ class Scoring:
         design = replace(measured.design, looks=looks)
         return replace(measured.alone, answers=measured.scores, audit=design.audit, opening=design.panel, design=design)
 
-    def _announce(self, run_id: str, fall: Fall) -> None:
-        settings, text = self.services.settings, f"At step {fall.step} of run {run_id}, {fall}."
-        subject = f"{run_id} {settings.series}.fall.{fall.step}.{fall.scenario}"
-        announce(settings, subject, text, {"fall": {"run_id": run_id, **asdict(fall)}})
-
-    def _most_answers(self) -> int:
+    @property
+    def most_answers(self) -> int:
+        """How many answers a checkpoint is expected to take."""
         bank = self.prepared.bank
         most = len(bank.items) if self.effort.full else bank.anchors + self.services.settings.audit
         trials = dict.fromkeys(bank.sampled_scenarios, self.effort.samples)

@@ -32,6 +32,16 @@ class Evaluation(Result):
     seconds: Mapping[str, float]
     """The time in `total`, and of that in `load` and in `model`."""
 
+    @property
+    def headline(self) -> str:
+        """The step's scores, change, time and flags, in one line."""
+        scores = ", ".join(
+            f"{name} {100 * one.score:.1f} ({100 * one.low:.1f} to {100 * one.high:.1f})" for name, one in self.items()
+        )
+        change = f", {self.since_previous}" if self.since_previous else ""
+        flags = "".join(f" [{flag}]" for flag in self.mean.flags)
+        return f"Step {self.step}: {scores}{change} in {self.seconds['total']:.1f} s{flags}"
+
     def summary(self) -> dict[str, Any]:
         """Return everything but the answers, as JSON."""
         scores = {name: value for name, value in self.to_dict().items() if name not in _DETAILS}

@@ -10,7 +10,7 @@ from time import monotonic, sleep
 import xxhash
 
 from tinyops.checkpoints.files import file_system, is_url
-from tinyops.checkpoints.holding import Holding, bank_options
+from tinyops.checkpoints.holding import Holding
 from tinyops.checkpoints.listing import Skipped, outranks
 from tinyops.checkpoints.locate import Source
 from tinyops.checkpoints.remote import download_checkpoint
@@ -27,7 +27,7 @@ from tinyops.errors import (
 from tinyops.privacy import address_key, without_logins
 from tinyops.progress import log
 from tinyops.records import Origin
-from tinyops.tracking.run_log import Claim
+from tinyops.tracking.run_log import IN_TRAINING, Claim
 from tinyops.tracking.training import training_start
 from tinyops.workflows.banks.prepare import BankOptions
 from tinyops.workflows.drift.automatic_refit import AutomaticRefit
@@ -65,7 +65,7 @@ class Watcher:
         self._folder = str(folder).rstrip("/") if is_url(str(folder)) else str(Path(folder).expanduser().absolute())
         self._name = without_logins(self._folder)
         file_system(self._folder)
-        self._options = bank_options(choice.bank, choice.shots, choice.chat, choice.task.flags())
+        self._options = choice.as_flags()
         prepared = None if run_id else choice.open(services)  # so that a wrong bank leaves no empty run
         self.run_id = run_id or self._own_run(owner)
         self._log = services.run_log(self.run_id)
@@ -202,6 +202,9 @@ class Watcher:
         claims: list[Claim] = []
         with contextlib.suppress(UnreachableError):  # then it is scored anyway, and delivery drops a repeat
             claims = [claim for claim in self._log.claims() if claim.step == saved.step]
+            was_live = any(claim.stamp == IN_TRAINING for claim in claims)
+            if was_live and (save := self._log.saves().get(saved.step)) and save.stamp == saved.stamp:
+                return None
         if any(claim.stamp == saved.stamp for claim in claims):
             return None
         name = self._name if saved.name in ("", ".") else f"{self._name}/{saved.name}"
