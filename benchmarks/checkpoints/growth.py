@@ -4,8 +4,9 @@
     python benchmarks/checkpoints/growth.py drift [RUNS]
 
 Target: CPU per checkpoint, and an idle watcher's, at 1,000 checkpoints within 1.5 times that at 30. It is the time of
-the `tinyops watch` process, which holds the SQLite store too, and not of its worker. A watcher scores the first 35
-checkpoints, and after a restart the last 20. Those between, and the further runs for `drift`, get copies of results.
+the `tinyops watch` process, which holds the SQLite store too, and not of its worker. Two watchers take turns, so that
+other work on the machine slows both alike. One is timed on steps 32 to 41 of its run, and the other on the last ten of
+a long run. That run's earlier steps, and the further runs for `drift`, get copies of the short run's results.
 """
 
 import json
@@ -20,6 +21,7 @@ from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
 import psutil
 from safetensors.numpy import load_file, save_file
 
@@ -35,7 +37,7 @@ from tinyops.workflows.drift.monitor import check_runs
 from tinyops.workflows.services import Services
 from tinyops.workflows.watch.backlog import Backlog
 
-FIRST, LAST, TIMED = 35, 20, 10
+FIRST, WARM_UP, TIMED = 31, 3, 10
 IDLE_SECONDS = 10
 EVALUATIONS_PER_RUN = 30
 
@@ -59,34 +61,28 @@ def copy_result(services: Services, original: tuple[Record, list], run_id: str, 
 
 
 class Watching(subprocess.Popen):
-    def __init__(self, log: run_log.RunLog) -> None:
-        command = [sys.executable, "-m", "tinyops", "watch", "out", "--bank", "bank", "--run-id", log.run_id]
+    def __init__(self, folder: Path, log: run_log.RunLog, step: int) -> None:
+        command = [sys.executable, "-m", "tinyops", "watch", folder, "--bank", "bank", "--run-id", log.run_id]
         super().__init__(command, stderr=subprocess.PIPE, text=True)
-        self._log = log
+        self._folder, self.log, self.step = folder, log, step
+
+    def __exit__(self, *details: object) -> None:
+        self.terminate()
+        super().__exit__(*details)
 
     def cpu(self) -> float:
         return sum(psutil.Process(self.pid).cpu_times()[:2])
 
-    def score(self, steps: range) -> None:
-        """Save each step once the one before is scored, and return when the last has been checked for drift."""
-        for step in steps:
-            save(step)
-            next(line for line in self.stderr if f"Step {step}:" in line)
-        while last_checked(self._log) != steps[-1]:
+    def score(self, count: int = 1) -> float:
+        """Save so many steps, and return the CPU seconds until the last is scored and checked for drift."""
+        start = self.cpu()
+        for _ in range(count):
+            self.step += 1
+            save(self.step, self._folder)
+            next(line for line in self.stderr if f"Step {self.step}:" in line)
+        while last_checked(self.log) != self.step:
             time.sleep(0.1)
-
-    def measure(self, steps: range) -> tuple[float, float]:
-        """Return the CPU seconds for each of the last steps, and the share of a core that is used after them."""
-        self.score(steps[:-TIMED])
-        start = self.cpu()
-        self.score(steps[-TIMED:])
-        each = (self.cpu() - start) / TIMED
-        time.sleep(2)
-        start = self.cpu()
-        time.sleep(IDLE_SECONDS)
-        idle = (self.cpu() - start) / IDLE_SECONDS
-        print(f"{steps[-1]} checkpoints: {each:.3f} s of CPU each, and {idle:.1%} of a core when idle", flush=True)
-        return each, idle
+        return self.cpu() - start
 
 
 def first_look(count: int) -> None:
@@ -103,22 +99,24 @@ def first_look(count: int) -> None:
 
 
 def watcher(services: Services, count: int = 1000) -> None:
-    log = services.run_log(services.store.new_run("growth"))
-    with Watching(log) as watching:
-        try:
-            early = watching.measure(range(1, FIRST - 4))
-            watching.score(range(FIRST - 4, FIRST + 1))
-        finally:
-            watching.terminate()
-    originals = [(record, log.answers(record)) for record in log.records()]
-    for step in range(FIRST + 1, count - LAST + 1):
-        copy_result(services, originals[step % FIRST], log.run_id, step, describe_saved(save(step), step, "").stamp)
-    with Watching(log) as watching:
-        try:
-            late = watching.measure(range(count - LAST + 1, count + 1))
-        finally:
-            watching.terminate()
-    print(f"Ratio: {late[0] / early[0]:.2f} for a checkpoint, and {late[1] / early[1]:.2f} when idle")
+    (folder := Path("long")).mkdir()
+    log, copied = services.run_log(services.store.new_run("long")), count - WARM_UP - TIMED
+    with Watching(Path("out"), services.run_log(services.store.new_run("short")), 0) as short:
+        short.score(FIRST)
+        originals = [(record, short.log.answers(record)) for record in short.log.records()]
+        for step in range(1, copied + 1):
+            stamp = describe_saved(save(step, folder), step, "").stamp
+            copy_result(services, originals[(step - 1) % FIRST], log.run_id, step, stamp)
+        with Watching(folder, log, copied) as long:
+            long.score(WARM_UP)
+            each = np.mean([(short.score(), long.score()) for _ in range(TIMED)], axis=0)
+            time.sleep(2)
+            start = np.array([short.cpu(), long.cpu()])
+            time.sleep(IDLE_SECONDS)
+            idle = ([short.cpu(), long.cpu()] - start) / IDLE_SECONDS
+    for one, seconds, share in zip((short, long), each, idle, strict=True):
+        print(f"{one.step} checkpoints: {seconds:.3f} s of CPU each, and {share:.1%} of a core when idle")
+    print(f"Ratio: {each[1] / each[0]:.2f} for a checkpoint, and {idle[1] / idle[0]:.2f} when idle", flush=True)
     for size in (30, count):
         first_look(size)
 
