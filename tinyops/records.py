@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, Protocol, runtime_checkable
 
 Method = Literal["staged", "adaptive", "paper", "random", "correctness"]
 """How a bank picks its items."""
@@ -34,6 +34,14 @@ class Evidence:
 
 Ask = Callable[[Sequence[str]], Sequence[float | Evidence]]
 """Statistics reach a model only through such a function: item ids in, their scores out (NaN where there is none)."""
+
+
+@runtime_checkable
+class Prefetching(Protocol):
+    """An `ask` that has this method is told of several calls ahead, so that its model can answer them at once."""
+
+    def prefetch(self, calls: Sequence[Sequence[str]]) -> None:
+        """Take the item ids of each of the next calls."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,3 +100,7 @@ class Answer:
     def evidence(self) -> Evidence:
         """The part of the answer that the statistics get."""
         return Evidence(self.score, self.log_likelihoods or None)
+
+
+Deliver = Callable[[Mapping[int, Answer]], object]
+"""Such a function takes some answers as they arrive, each under its prompt's place in the list that was asked."""

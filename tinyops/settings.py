@@ -100,6 +100,7 @@ class Settings(BaseSettings):
 
     weighting: Weighting | None = None
     audit: NonNegativeInt = 25
+    long_output: PositiveInt = 64
     history: bool = True
     baseline_items: NonNegativeInt = 2000
     seed: NonNegativeInt = 0

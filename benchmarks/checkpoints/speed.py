@@ -2,9 +2,9 @@
 
     python benchmarks/checkpoints/speed.py ENGINE DTYPE [CASE ...]
 
-Targets: 10 times lower on arc-25 and 2 times on gsm8k-5; a cold `tinyops eval` 3 times lower on arc-25; and under
+Targets: 10 times lower on arc-25; a cold `tinyops eval` 3 times lower on arc-25; and under
 10% of a warm checkpoint's time outside loading and the model. lm-eval is timed on part of the items where it is
-slow, and its time after start-up is scaled to all of them.
+slow, and its time after start-up is scaled to all of them. `generation.py` times outputs of text.
 """
 
 import os
@@ -26,6 +26,7 @@ from tinyops.bank.ref import BankRef
 from tinyops.engines.vllm_options import CPU_ENVIRONMENT
 from tinyops.procedures.fit.fit_bank import bank_without_reference
 from tinyops.settings import load_settings
+from tinyops.tracking.run_log import RunLog
 from tinyops.workflows.banks.prepare import PreparedBank
 from tinyops.workflows.harness.export import export_anchors
 from tinyops.workflows.services import Services
@@ -43,7 +44,6 @@ CASES = {
     "arc-25": Case("arc", 25, checkpoints=8, peer_items=6, peer_batch=4),
     "arc-5": Case("arc", 5, checkpoints=3, peer_items=20, peer_batch=8),
     "arc-0": Case("arc", 0, checkpoints=3, peer_items=100, peer_batch=16),
-    "gsm8k-5": Case("gsm8k", 5, checkpoints=1, peer_items=25, peer_batch=25),
 }
 WARM_UP = 2 if "vllm" in sys.argv else 1
 """The first checkpoint starts the engine, and under vLLM the second has its swap of weights checked."""
@@ -58,14 +58,14 @@ def timed(command: list[object], **options: object) -> float:
     return time.perf_counter() - start
 
 
-def watched(case: Case, folder: Path) -> tuple[list[float], list[float], list[str]]:
-    """Each checkpoint's seconds, those of them in loading and the model, and the items that the last was asked."""
+def watched(bank: Path, count: int, folder: Path) -> tuple[list[float], RunLog]:
+    """The seconds of the warm-up's checkpoints and of `count` more, and the run that has their records."""
     services = Services(load_settings())
     log, waits = services.run_log(services.store.new_run("speed")), []
     folder.mkdir()
-    command = [*TINYOPS, "watch", folder, "--bank", bank_folder(case.matrix, case.shots), "--run-id", log.run_id]
+    command = [*TINYOPS, "watch", folder, "--bank", bank, "--run-id", log.run_id]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as watcher:
-        for step, source in enumerate(checkpoints(WARM_UP + case.checkpoints)):
+        for step, source in enumerate(checkpoints(WARM_UP + count)):
             shutil.copytree(source, folder / "tmp-saving", copy_function=os.link)
             (folder / "tmp-saving").rename(folder / source.name)
             start = time.perf_counter()
@@ -74,17 +74,16 @@ def watched(case: Case, folder: Path) -> tuple[list[float], list[float], list[st
             waits.append(time.perf_counter() - start)
             assert log.claims()[-1].step == step, line
         watcher.terminate()
-    records = log.records()
-    return waits, [sum(record.seconds.values()) for record in records], list(records[-1].result.answers)
+    return waits, log
 
 
-def peer(engine: str, dtype: str, case: Case, item_ids: list[str], folder: Path) -> float:
+def peer(engine: str, dtype: str, case: Case, item_ids: list[str], folder: Path, step: int = 0) -> float:
     bank = tinyops.load_bank(bank_folder(case.matrix, case.shots))
     items = [bank.items[bank.column_of[item]] for item in item_ids]
     table = pd.DataFrame([{"item_id": item.item_id, "scenario": item.scenario, **item.fields} for item in items])
     same = bank_without_reference(table, len(items), protocol=bank.protocols)
     (task,) = export_anchors(PreparedBank(same, BankRef.of_object()), folder).tasks
-    model = f"pretrained={SCRATCH / 'checkpoint-0'},dtype={dtype}"
+    model = f"pretrained={SCRATCH / f'checkpoint-{step}'},dtype={dtype}"
     on_cpu = not torch.cuda.is_available()
     if engine == "vllm":
         model += ",max_model_len=8192" + ",enforce_eager=True,block_size=32,distributed_executor_backend=uni" * on_cpu
@@ -118,11 +117,12 @@ def main(engine: str, dtype: str, *names: str) -> None:
         print(f"{engine}, {dtype}: lm_eval starts in {start_up:.1f} s", flush=True)
         for name in names or CASES:
             case = CASES[name]
-            waits, working, asked = watched(case, scratch / name)
+            waits, log = watched(bank := bank_folder(case.matrix, case.shots), case.checkpoints, scratch / name)
+            records = log.records()
+            working, asked = [sum(record.seconds.values()) for record in records], list(records[-1].result.answers)
             part = asked[:: len(asked) // case.peer_items][: case.peer_items]
             per_item = (peer(engine, dtype, case, part, scratch / f"{name}-task") - start_up) / len(part)
             theirs, ours = start_up + per_item * len(asked), statistics.mean(waits[WARM_UP:])
-            bank = bank_folder(case.matrix, case.shots)
             warming = " and ".join(f"{wait:.0f}" for wait in waits[:WARM_UP])
             print(
                 f"{name}: {len(asked)} items; tinyops {ours:.2f} s warm (before that {warming} s), "

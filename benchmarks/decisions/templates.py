@@ -40,10 +40,10 @@ def prompt_variants() -> Iterator[Grid]:
                 yield bank, grid.to_numpy()
 
 
-def compare(bank: Bank, scores: np.ndarray, items: int, seed: int, even: bool) -> tuple[float, float, float]:
+def compare(bank: Bank, scores: np.ndarray, items: int, seed: int, **options: object) -> tuple[float, float, float]:
     """The mean error, the share of intervals that cover, and the pick's shortfall."""
     truths = scores.mean(axis=1)
-    found = race(bank, {str(row): replay(bank, own) for row, own in enumerate(scores)}, items, seed, even=even)
+    found = race(bank, {str(row): replay(bank, own) for row, own in enumerate(scores)}, items, seed, **options)
     pairs = [(one, truths[int(one.template)]) for one in found.standings]
     covered = np.mean([one.low - 1e-9 <= truth <= one.high + 1e-9 for one, truth in pairs])
     return np.mean([abs(one.score - truth) for one, truth in pairs]), covered, truths.max() - pairs[0][1]
@@ -62,6 +62,7 @@ def report(name: str, grids: Iterable[Grid], repeats: int) -> None:
             seed = number * repeats + repeat
             rows += [
                 (budget, "race", *compare(bank, scores, items, seed, even=False)),
+                (budget, "batches of 256", *compare(bank, scores, items, seed, at_once=256)),
                 (budget, "even", *compare(bank, scores, items, seed, even=True)),
                 (budget, "plain averages", *plain(scores, items, rng)),
             ]
@@ -69,7 +70,7 @@ def report(name: str, grids: Iterable[Grid], repeats: int) -> None:
         ["budget", "method"]
     )
     found = 100 * table.mean().assign(shortfall_se=table.shortfall.sem())
-    print(f"{name}: {len(rows) // 6} comparisons, in points and percent\n{found.round(2)}")
+    print(f"{name}: {len(rows) // 8} comparisons, in points and percent\n{found.round(2)}")
 
 
 if __name__ == "__main__":

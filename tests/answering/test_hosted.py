@@ -3,6 +3,7 @@
 import json
 import math
 import time
+from dataclasses import replace
 
 import pytest
 
@@ -22,6 +23,12 @@ from tinyops.settings import load_settings
 def chatting(scoring=(), **options):
     scoring = {"kind": "generation", "compare": "number", "max_tokens": 20} | dict(scoring)
     return Protocol(**{"name": "sums", "prompt": "{{ question }}", "chat": True, "scoring": scoring} | options)
+
+
+def answers_of(model, prompts, trial):
+    given = {}
+    model.answer([replace(prompt, trial=trial) for prompt in prompts], given.update)
+    return [given[place] for place in range(len(prompts))]
 
 
 def prompts_of(protocol, count):
@@ -49,7 +56,7 @@ def server(tmp_path):
 
         def ask(protocol=None, count=1, trial=0, **settings):
             prompts = prompts_of(protocol or chatting(), count)
-            given = model(protocol, **settings).answer(prompts, trial, lambda _: None)
+            given = answers_of(model(protocol, **settings), prompts, trial)
             return Grading(load_settings()).grade(prompts, given)
 
         def first_item_gets(reply):
@@ -213,13 +220,13 @@ def test_replies_are_reused_only_under_a_revision_that_the_user_names(server):
 
 
 def test_an_outage_ends_the_asking_and_what_was_paid_for_is_kept(server):
-    server.reply = lambda body: (503, "down") if question(body) == "5 + 2" else adding(body)
+    server.reply = lambda body: (503, "down") if question(body) == "105 + 2" else adding(body)  # the sixth asked
     with pytest.raises(UnreachableError, match="503"):
         server.ask(count=500, served_revision="a", served_concurrency=1)
     assert len(server.seen) < 100
     server.seen.clear()
-    assert [answer.score for answer in server.ask(count=5, served_revision="a")] == [1] * 5
-    assert len(server.seen) == 1
+    assert [answer.score for answer in server.ask(count=105, served_revision="a")] == [1] * 105
+    assert len(server.seen) == 1 + 100
 
 
 def test_a_long_rate_limit_is_waited_out_whatever_its_header(server):
@@ -259,7 +266,7 @@ def test_a_protocol_that_needs_tokens_is_refused_before_anything_is_sent(server,
 @pytest.mark.vllm
 def test_vllm_serve_gives_in_text_the_answers_of_the_transformers_engine(vllm_server):
     def ask(protocol, trial=0):
-        return HostedModel(settings, SERVED_MODEL, [protocol]).answer(prompts_of(protocol, 2), trial, lambda _: None)
+        return answers_of(HostedModel(settings, SERVED_MODEL, [protocol]), prompts_of(protocol, 2), trial)
 
     settings, examples = load_settings(served_url=vllm_server), {"*": ({"question": "1 + 1", "answer": 2},)}
     short = chatting({"max_tokens": 12}, system="Give the sum alone.", shots=1, examples=examples)

@@ -181,7 +181,7 @@ def vllm_values():
 
     def ask(folder, dtype="float32"):
         with pools[dtype].worker() as worker:
-            return [x for one in worker.answer(Source(str(folder)), ASKED, 0, int) for x in one.log_likelihoods]
+            return [x for one in worker.answer(Source(str(folder)), ASKED) for x in one.log_likelihoods]
 
     yield ask
     for pool in pools.values():

@@ -33,8 +33,8 @@ def process_id(worker):
     return ray.get(worker._actor.__ray_call__.remote(lambda _: os.getpid()))
 
 
-def values(worker, folder, advance=lambda count: None):
-    answers = worker.answer(Source(str(folder)), PROMPTS, 0, advance)
+def values(worker, folder, deliver=lambda answers: None):
+    answers = worker.answer(Source(str(folder)), PROMPTS, deliver)
     return [value for answer in answers for value in answer.log_likelihoods]
 
 
@@ -159,7 +159,7 @@ def test_vllm_starts_with_a_short_context_and_again_when_a_prompt_needs_more(tmp
     pool = Pool(load_settings(engine="vllm", cache=False))
 
     def ask(worker, prompts):
-        answers = worker.answer(Source(str(folder)), prompts, 0, int)
+        answers = worker.answer(Source(str(folder)), prompts)
         context = worker._actor.__ray_call__.remote(lambda it: it._answerer._engine._llm.model_config.max_model_len)
         return answers[0], ray.get(context), process_id(worker)
 

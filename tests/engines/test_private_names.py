@@ -8,7 +8,7 @@ import torch
 from tests.models import tiny_model
 from tinyops.engines.catalog import make_engine
 from tinyops.engines.transformers_engine import _onednn_linear
-from tinyops.engines.tree import _attention, reads_trees, share_grouped_heads
+from tinyops.engines.tree import attention_of, reads_trees, share_grouped_heads
 from tinyops.settings import load_settings
 
 
@@ -22,9 +22,9 @@ def test_onednn_multiplies_as_a_linear_layer_does(bias):
 
 def test_a_models_attention_can_be_read():
     model = tiny_model()
-    assert _attention(model) == "sdpa"
+    assert attention_of(model) == "sdpa"
     share_grouped_heads(model)
-    assert _attention(model) == "tinyops_grouped"
+    assert attention_of(model) == "tinyops_grouped"
 
 
 def test_a_model_whose_own_code_calls_it_stateful_reads_no_trees():

@@ -111,8 +111,10 @@ def ask_and_count(folder, batches):
     engine._llm.apply_model(watch)
     for batch in batches:
         counts.clear()
+        engine.work.clear()
         ask = engine.log_likelihoods if isinstance(batch[0], ScoreRequest) else engine.generate
         results.append((ask(batch), sum(counts)))
+        assert engine.work == {"steps": len(counts), "tokens": sum(counts)}
     return results
 
 

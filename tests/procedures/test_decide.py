@@ -10,7 +10,7 @@ from tinyops.errors import InputError
 from tinyops.procedures.gate import pair
 from tinyops.procedures.gate.decide import decide
 from tinyops.procedures.gate.policy import load_policy
-from tinyops.procedures.measure.sampling import fresh_trials
+from tinyops.procedures.measure.sampling import FreshTrials
 from tinyops.protocols.catalog import load_protocol
 
 BANK = plain_bank(a=600, b=[300, 100])
@@ -149,7 +149,7 @@ def test_sampled_items_are_asked_again_and_never_known():
 
     def run(gain, seed, **policy):
         models = Coins(bank, chances + gain, 2 * seed), Coins(bank, chances, 2 * seed + 1)
-        return decide(bank, *map(fresh_trials, models), seed=seed, policy=policy)
+        return decide(bank, *map(FreshTrials, models), seed=seed, policy=policy)
 
     verdict = run(0.1, 0)
     assert verdict.outcome == "pass"

@@ -31,9 +31,9 @@ class Both:
         self.origin, _ = self._answerer.open(open_checkpoint(model, self.settings))
         self._theirs = HFLM(model, dtype="float32", device="cpu", batch_size=16)
 
-    def answer(self, prompts, trial, advance):
-        found = {one.item_id: one for batch in self._answerer.answer(prompts, 0, trial) for one in batch}
-        return [found[prompt.item.item_id] for prompt in prompts]
+    def answer(self, prompts, deliver):
+        for answers in self._answerer.stream(prompts):
+            deliver(answers)
 
     def ours(self, path, metric=None, **options):
         choice = BankOptions(task=TaskChoice.of(path, metric, exact_prompts=True), **options)

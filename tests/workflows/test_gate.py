@@ -162,12 +162,12 @@ def test_a_quick_pass_still_notices_a_tenth_of_cut_off_outputs(services, registr
     items = pd.DataFrame({"item_id": str(n), "scenario": "sums", "question": n, "answer": "1"} for n in range(100))
     bank, asked = bank_without_reference(items, protocol=PROTOCOLS["sums"]), []
 
-    def grade(_, prompts, answers):
+    def grade(_, prompt, answer):
         """Call every answer right, and a tenth of them cut off, though none of the first that are asked."""
-        asked.extend(answer.item_id for answer in answers)
-        return [replace(one, score=1.0, cut_off=asked.index(one.item_id) >= 90) for one in answers]
+        asked.append(answer.item_id)
+        return replace(answer, score=1.0, cut_off=len(asked) > 90)
 
-    monkeypatch.setattr(Grading, "grade", grade)
+    monkeypatch.setattr(Grading, "_grade", grade)
     gate_result = gate(services, registry.add("better"), BankOptions(bank), FLOOR, promote=True)
     assert (gate_result.verdict.asked <= 24, gate_result.verdict.outcome, registry.champion) == (
         True,
@@ -178,6 +178,14 @@ def test_a_quick_pass_still_notices_a_tenth_of_cut_off_outputs(services, registr
     asked.clear()
     gate(services, registry.add("better"), BankOptions(bank), FLOOR | {"budget": 30})
     assert len(asked) == 30
+
+
+def test_long_outputs_fill_the_engine_unless_the_policy_names_a_batch(make_services, registry):
+    items = pd.DataFrame({"item_id": str(n), "scenario": "sums", "question": n, "answer": "1"} for n in range(200))
+    choice, services = BankOptions(tinyops.new_bank(items, PROTOCOLS["sums"])), make_services(long_output=3)
+    policies = ({"rules": [{"floor": 0.9}]} | batch for batch in ({}, {"batch": 8}))
+    filled, named = (gate(services, registry.add("better"), choice, policy) for policy in policies)
+    assert (filled.verdict.asked, named.verdict.asked) == (128, 16)
 
 
 def test_an_alias_that_moved_meanwhile_is_left(services, registry):

@@ -26,13 +26,12 @@ class Simulated:
 
     def __init__(self, run, step, weights=""):
         self.ask, self.origin = run.asker(step), Origin(f"checkpoint-{step}", f"{step}{weights}", "none", "none")
+        self.work = {}
 
-    def answer(self, prompts, trial, advance):
+    def answer(self, prompts, deliver):
         ids = [prompt.item.item_id for prompt in prompts]
-        given = zip(ids, self.ask(ids), strict=True)
-        return [
-            Answer(item, "quiz", one.score, "?", "", log_likelihoods=tuple(one.log_likelihoods)) for item, one in given
-        ]
+        for place, (item, one) in enumerate(zip(ids, self.ask(ids), strict=True)):
+            deliver({place: Answer(item, "quiz", one.score, "?", "", log_likelihoods=tuple(one.log_likelihoods))})
 
 
 @pytest.fixture

@@ -57,12 +57,12 @@ class Encoder:
         self._turns: dict[str, Turn] = {}
         self._special_tokens = cache(partial(special_tokens, tokenizer))
 
-    def encode(self, prompts: Sequence[Prompt], seed: int = 0, trial: int = 0) -> list[EncodedPrompt]:
-        """Return each prompt with its requests. `seed` and `trial` decide the samples of a protocol that samples."""
+    def encode(self, prompts: Sequence[Prompt], seed: int = 0) -> list[EncodedPrompt]:
+        """Return each prompt with its requests. `seed` and its trial decide the samples of a protocol that samples."""
         pairs = [self._pairs(prompt) for prompt in prompts]
         self.tokens.prepare(pair for item in pairs for pair in item)
         encoded = [
-            self._for_generation(prompt, prompt.protocol.scoring, item[0][0], seed, trial)
+            self._for_generation(prompt, prompt.protocol.scoring, item[0][0], seed)
             if isinstance(prompt.protocol.scoring, Generation)
             else self._for_scoring(prompt, item)
             for prompt, item in zip(prompts, pairs, strict=True)
@@ -101,7 +101,7 @@ class Encoder:
             truncated |= cut
         return EncodedPrompt(prompt, self._text(prompt, prompt.question), tuple(requests), truncated)
 
-    def _for_generation(self, prompt: Prompt, scoring: Generation, text: str, seed: int, trial: int) -> EncodedPrompt:
+    def _for_generation(self, prompt: Prompt, scoring: Generation, text: str, seed: int) -> EncodedPrompt:
         room = max(self.context_length - scoring.max_tokens, self.context_length // 2)
         tokens, shared, truncated = self._fit(prompt, self.tokens(text), room)
         turn = self._turn(prompt.protocol)
@@ -113,7 +113,7 @@ class Encoder:
             stop + turn.stop,
             scoring.temperature,
             scoring.top_p,
-            sampling_seed(seed, trial, prompt.item.item_id) if scoring.temperature else 0,
+            sampling_seed(seed, prompt.trial, prompt.item.item_id) if scoring.temperature else 0,
             shared,
         )
         return EncodedPrompt(prompt, text, (request,), truncated)

@@ -2,10 +2,11 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
-from functools import cache
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 
 from tinyops.answering.judge import JudgeClient
 from tinyops.answering.task_grading import scored_by_tasks
@@ -18,6 +19,47 @@ from tinyops.protocols.prompts import Prompt
 from tinyops.protocols.protocol import Protocol
 from tinyops.records import WITHHELD, Answer
 from tinyops.settings import Settings
+
+
+@dataclass
+class Graded:
+    """These are the answers to some prompts, which are graded while the model is still writing others."""
+
+    _prompts: Sequence[Prompt]
+    _judges: Executor
+    _grade: Callable[[Prompt, Answer], Answer]
+    _missing: Callable[[Answer, Exception], Answer]
+    _done: dict[int, Answer] = field(default_factory=dict)
+    _judging: dict[int, tuple[Answer, Future[Answer]]] = field(default_factory=dict)
+
+    def add(self, answers: Mapping[int, Answer]) -> None:
+        """Grade these answers, or send them to their judge. This is a `Deliver`."""
+        prompts = [self._prompts[place] for place in answers]
+        given = [replace(one, prompt_digest=own.digest) for own, one in zip(prompts, answers.values(), strict=True)]
+        pairs = dict(zip(answers, scored_by_tasks(list(zip(prompts, given, strict=True))), strict=True))
+        for place, (prompt, answer) in pairs.items():
+            # Only judges get threads: a user's grader may not be safe in one.
+            if getattr(prompt.protocol.scoring, "judge", None):
+                self._judging[place] = answer, self._judges.submit(self._grade, prompt, answer)
+            else:
+                self._settle(place, answer, partial(self._grade, prompt, answer))
+        self._collect([place for place, (_, call) in self._judging.items() if call.done()])
+
+    def all(self) -> list[Answer]:
+        """Wait for the judges, and return the answers in their prompts' order."""
+        self._collect(list(self._judging))
+        return [self._done[place] for place in range(len(self._prompts))]
+
+    def _collect(self, places: Sequence[int]) -> None:
+        for place in places:
+            answer, call = self._judging.pop(place)
+            self._settle(place, answer, call.result)
+
+    def _settle(self, place: int, answer: Answer, grade: Callable[[], Answer]) -> None:
+        try:
+            self._done[place] = grade()
+        except (GradingError, EndpointError, UnreachableError) as error:
+            self._done[place] = self._missing(answer, error)
 
 
 class Grading:
@@ -45,24 +87,20 @@ class Grading:
 
     def grade(self, prompts: Sequence[Prompt], answers: Sequence[Answer]) -> list[Answer]:
         """Return the answers with their scores, NaN where grading failed. Likelihood answers come scored already."""
+        with self.of(prompts) as graded:
+            graded.add(dict(enumerate(answers)))
+            return graded.all()
+
+    @contextmanager
+    def of(self, prompts: Sequence[Prompt]) -> Iterator[Graded]:
+        """Grade the answers to these prompts as they arrive. Judges' calls that still wait at the exit are dropped."""
         self.prepare(prompt.protocol for prompt in prompts)
-        self._given.update(answer.scenario for answer in answers)
-        pairs = [(one, replace(answer, prompt_digest=one.digest)) for one, answer in zip(prompts, answers, strict=True)]
-        pairs = scored_by_tasks(pairs)
-        graded = []
-        pool = ThreadPoolExecutor(self._threads)
+        self._given.update(prompt.item.scenario for prompt in prompts)
+        judges = ThreadPoolExecutor(self._threads)
         try:
-            # Only judges get threads: a user's grader may not be safe in one.
-            judged = [getattr(prompt.protocol.scoring, "judge", None) for prompt in prompts]
-            calls = [judge and pool.submit(self._grade, *pair) for judge, pair in zip(judged, pairs, strict=True)]
-            for call, (prompt, answer) in zip(calls, pairs, strict=True):
-                try:
-                    graded.append(call.result() if call else self._grade(prompt, answer))
-                except (GradingError, EndpointError, UnreachableError) as error:
-                    graded.append(self._missing(answer, error))
+            yield Graded(prompts, judges, self._grade, self._missing)
         finally:
-            pool.shutdown(cancel_futures=True)
-        return graded
+            judges.shutdown(cancel_futures=True)
 
     def _missing(self, answer: Answer, error: Exception) -> Answer:
         """Return the answer without a score, or raise once the failures are too many to be chance.

@@ -4,10 +4,12 @@ import hashlib
 import json
 import math
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from time import perf_counter
 
+from tinyops.answering.batches import longest_first
 from tinyops.answering.cache import ReplyCache
 from tinyops.checkpoints.checkpoint import served_fingerprint
 from tinyops.checkpoints.locate import HOSTED_SCHEME
@@ -18,7 +20,7 @@ from tinyops.errors import InputError
 from tinyops.protocols.generation import Generation
 from tinyops.protocols.prompts import Prompt
 from tinyops.protocols.protocol import Protocol
-from tinyops.records import WITHHELD, Answer, Origin
+from tinyops.records import WITHHELD, Answer, Deliver, Origin
 from tinyops.settings import Settings
 
 
@@ -56,11 +58,13 @@ class HostedModel:
         self.origin = Origin(HOSTED_SCHEME + name, fingerprint, engine, "auto", step_in_name(name))
         self.seconds = {"model": 0.0}
         """The time spent waiting for replies."""
+        self.work = Counter[str]()
+        self.outputs_at_once = settings.served_concurrency
         self._cache = ReplyCache(settings.cache_dir / "answers", settings.cache_gb) if settings.caches_served else None
         self._lock = threading.Lock()
 
-    def answer(self, prompts: Sequence[Prompt], trial: int, advance: Callable[[int], None]) -> list[Answer]:
-        """Return the answers in the prompts' order, ungraded. An error cancels the requests that wait."""
+    def answer(self, prompts: Sequence[Prompt], deliver: Deliver) -> None:
+        """Hand each answer to `deliver`, ungraded. An error cancels the requests that wait."""
         if cause := why_not_hosted(prompt.protocol for prompt in prompts):  # a group's tasks may differ in kind
             raise InputError(f"{self.origin.checkpoint} cannot be asked. {cause}")
         if odd := next((one for one in prompts if one.reply_start or one.repeats > 1), None):
@@ -70,27 +74,25 @@ class HostedModel:
             )
         start, threads = perf_counter(), ThreadPoolExecutor(self._settings.served_concurrency)
         try:
-            calls = [threads.submit(self._answer, prompt, trial) for prompt in prompts]
+            calls = {threads.submit(self._answer, prompts[place]): place for place in longest_first(prompts)}
             for call in as_completed(calls):
-                call.result()
-                advance(1)
+                deliver({calls[call]: call.result()})
         finally:
             threads.shutdown(cancel_futures=True)
             self.seconds["model"] += perf_counter() - start
-        return [call.result() for call in calls]
 
-    def _answer(self, prompt: Prompt, trial: int) -> Answer:
-        item, messages = prompt.item, prompt.messages(prompt.question)
+    def _answer(self, prompt: Prompt) -> Answer:
+        item, trial, messages = prompt.item, prompt.trial, prompt.messages(prompt.question)
         known = item.item_id, item.scenario, math.nan, json.dumps(messages, ensure_ascii=False)
-        if not (completion := self._complete(prompt, messages, trial)):
+        if not (completion := self._complete(prompt, messages)):
             return Answer(*known, "", trial, failure=WITHHELD)
         return Answer(*known, completion.text, trial, cut_off=completion.cut_off, output_tokens=completion.tokens)
 
-    def _complete(self, prompt: Prompt, messages: list[dict[str, str]], trial: int) -> Completion | None:
+    def _complete(self, prompt: Prompt, messages: list[dict[str, str]]) -> Completion | None:
         """Return the reply to a prompt, from the cache if it is there. A withheld one is asked for again next time."""
         scoring = prompt.protocol.scoring
         assert isinstance(scoring, Generation)
-        seed = sampling_seed(self._settings.seed, trial, prompt.item.item_id)
+        seed = sampling_seed(self._settings.seed, prompt.trial, prompt.item.item_id)
         body, thinking = self._client.request(prompt.protocol, messages, seed), scoring.thinking_tags[:1]
         if self._cache is None:
             return self._client.complete(body, thinking)

@@ -2,6 +2,7 @@
 
 import copy
 import gc
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from time import perf_counter
@@ -10,14 +11,15 @@ from typing import Any
 import torch
 
 from tinyops.answering.answerer import Answerer
+from tinyops.answering.batches import BatchSizes
 from tinyops.answering.encoder import Encoder
-from tinyops.engines.catalog import BATCH_SIZE, REFERENCE_ENGINE, resolve_auto
+from tinyops.engines.catalog import BATCH_SIZE, REFERENCE_ENGINE, STREAM_SIZE, outputs_at_once, resolve_auto
 from tinyops.engines.ranks import Ranks, SplitEngine
 from tinyops.engines.transformers_engine import InMemoryEngine, speed_up
 from tinyops.engines.twin import WAY_THAT_WORKS, Twin, check_can_twin, language_model
 from tinyops.errors import InputError, OutOfMemoryError
 from tinyops.protocols.prompts import Prompt
-from tinyops.records import Answer, Origin
+from tinyops.records import Deliver, Origin
 from tinyops.settings import Settings
 
 
@@ -37,7 +39,11 @@ class LiveModel:
         self._module, self._name, self._ranks = module, name, ranks
         self._settings = resolve_auto(settings.model_copy(update={"engine": REFERENCE_ENGINE}))
         self._encoder = encoder_for(module, tokenizer, settings)
-        self._batch_size = (settings.batch_size or BATCH_SIZE) * ranks.count
+        self._batch_sizes = BatchSizes(
+            *((settings.batch_size or size) * ranks.count for size in (BATCH_SIZE, STREAM_SIZE))
+        )
+        self.outputs_at_once = outputs_at_once(self._settings, torch.cuda.is_available()) * ranks.count
+        self.work = Counter[str]()
         self._twin: Twin | None = None
         self._engine: SplitEngine | None = None
         self.seconds: dict[str, float] = {}
@@ -72,15 +78,11 @@ class LiveModel:
         finally:
             self._engine.dismiss()
 
-    def answer(self, prompts: Sequence[Prompt], trial: int, advance: Callable[[int], None]) -> list[Answer]:
+    def answer(self, prompts: Sequence[Prompt], deliver: Deliver) -> None:
         assert self._engine
-        answerer = Answerer(self._engine, self._encoder, self.origin, self._batch_size, running=self._running)
-        answers: dict[str, Answer] = {}
-        for batch in answerer.answer(prompts, self._settings.seed, trial):
-            answers |= {answer.item_id: answer for answer in batch}
-            self._batch_size = answerer.batch_size  # one that was halved stays so
-            advance(len(batch))
-        return [answers[prompt.item.item_id] for prompt in prompts]
+        answerer = Answerer(self._engine, self._encoder, self.origin, self._batch_sizes, running=self._running)
+        for answers in answerer.stream(prompts, self._settings.seed):
+            deliver(answers)
 
     def close(self) -> None:
         """Give the memory back to the trainer."""
@@ -97,6 +99,7 @@ class LiveModel:
         self._twin.gather()
         speed_up(self._twin.model)
         self._engine = SplitEngine(self._ranks, InMemoryEngine(self._twin.model, self._encoder.tokenizer))
+        self.work = self._engine.work
         return self._twin.fingerprint()
 
     @contextmanager

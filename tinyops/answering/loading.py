@@ -10,11 +10,12 @@ from time import perf_counter
 import torch
 
 from tinyops.answering.answerer import Answerer, explaining_failures
+from tinyops.answering.batches import BatchSizes
 from tinyops.answering.cache import ReplyCache
 from tinyops.answering.encoder import Encoder, as_tokens
 from tinyops.checkpoints.adapters import was_trained
 from tinyops.checkpoints.checkpoint import Checkpoint
-from tinyops.engines.catalog import BATCH_SIZE, engine_traits, make_engine, resolve_auto
+from tinyops.engines.catalog import BATCH_SIZE, STREAM_SIZE, engine_traits, make_engine, resolve_auto
 from tinyops.engines.devices import check_gpus_are_free, describe_devices
 from tinyops.engines.engine import Change, Request, ScoreRequest, context_for
 from tinyops.engines.pretrained import load_config, load_tokenizer, read_end_tokens
@@ -43,7 +44,8 @@ class CheckpointAnswerer:
         self._version = version(traits.package) if traits.package else ""
         self._options = traits.options(settings)
         self._precision = "+".join(filter(None, (settings.dtype, self._options.get("quantization"))))
-        self._batch_size = settings.batch_size or (traits.gpu_batch_size if torch.cuda.is_available() else BATCH_SIZE)
+        scored = traits.gpu_batch_size if torch.cuda.is_available() else BATCH_SIZE
+        self._batch_sizes = BatchSizes(settings.batch_size or scored, settings.batch_size or STREAM_SIZE)
         self._encoder_key: object = None
         self._probed: dict[str, float] = {}
         self._loaded: object = None
@@ -60,14 +62,16 @@ class CheckpointAnswerer:
         name, fingerprint = checkpoint.name, checkpoint.fingerprint
         self._origin = origin = Origin(name, fingerprint, self._settings.engine, self._precision, checkpoint.step)
         self._update_encoder()
-        self._answerer = Answerer(self._engine, self._encoder, origin, self._batch_size, self._cache(), self._running)
+        self._answerer = Answerer(self._engine, self._encoder, origin, self._batch_sizes, self._cache(), self._running)
         return origin, self._engine.change_for(checkpoint)
 
-    def answer(self, prompts: Sequence[Prompt], seed: int = 0, trial: int = 0) -> Iterator[list[Answer]]:
-        """Yield the open checkpoint's answers batch by batch, in no particular order."""
-        for batch in self._answerer.answer(prompts, seed, trial):
-            self._batch_size = self._answerer.batch_size  # one that was halved stays so for later checkpoints
-            yield batch
+    def answer(self, prompts: Sequence[Prompt], seed: int = 0) -> Iterator[list[Answer]]:
+        """Yield the open checkpoint's answers some at a time, in no particular order."""
+        return self._answerer.answer(prompts, seed)
+
+    def stream(self, prompts: Sequence[Prompt], seed: int = 0) -> Iterator[dict[int, Answer]]:
+        """Yield the open checkpoint's answers as they finish, by their prompts' places."""
+        return self._answerer.stream(prompts, seed)
 
     def probe(self) -> float:
         """Return the log-likelihood of a fixed text, which tells one set of weights from another."""
@@ -78,6 +82,12 @@ class CheckpointAnswerer:
         """Return the time spent in `load` and in `model` since the last call."""
         seconds, self._seconds = self._seconds, defaultdict(float)
         return dict(seconds)
+
+    def take_work(self) -> dict[str, int]:
+        """Return the engine's sequential `steps` and computed `tokens` since the last call."""
+        work = dict(self._engine.work)
+        self._engine.work.clear()
+        return work
 
     def _update_encoder(self) -> None:
         """Make the checkpoint's encoder, unless the last one fits it. That one has the prompts tokenised already."""

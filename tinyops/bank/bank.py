@@ -170,6 +170,10 @@ class Bank:
         """The scenarios whose protocol draws its outputs at random."""
         return [name for name, protocol in self.protocols.items() if getattr(protocol.scoring, "temperature", 0)]
 
+    def long_scenarios(self, tokens: int) -> list[str]:
+        """Return the scenarios whose protocol lets an output run to at least so many tokens."""
+        return [name for name, one in self.protocols.items() if getattr(one.scoring, "max_tokens", 0) >= tokens]
+
     def is_calibrated(self, scenario: str) -> bool:
         """Return whether reference models answered the scenario, under the protocol that it has now."""
         return scenario in self.staged and scenario not in self.other_protocol

@@ -63,11 +63,11 @@ class Actor:
         return *self._answerer.open(checkpoint), checkpoint.architecture
 
     def answer(
-        self, prompts: Sequence[Prompt], seed: int, trial: int
-    ) -> Iterator[tuple[list[Answer], dict[str, float]]]:
-        """Yield batches of answers, each with the seconds that went into loading and into the model."""
-        for batch in self._answerer.answer(prompts, seed, trial):
-            yield batch, self._answerer.take_seconds()
+        self, prompts: Sequence[Prompt], seed: int
+    ) -> Iterator[tuple[dict[int, Answer], dict[str, float], dict[str, int]]]:
+        """Yield answers by their prompts' places, with the seconds and the engine's work that went into them."""
+        for answers in self._answerer.stream(prompts, seed):
+            yield answers, self._answerer.take_seconds(), self._answerer.take_work()
 
     def probe(self) -> float:
         return self._answerer.probe()

@@ -4,6 +4,7 @@ import contextlib
 import math
 import shutil
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,7 +15,7 @@ from tinyops.engines.engine import Change
 from tinyops.errors import CheckpointError, ClusterError, ContextTooShortError, EngineError, TinyopsError, first_line
 from tinyops.privacy import NO_TELEMETRY
 from tinyops.progress import log
-from tinyops.records import Answer, Origin
+from tinyops.records import Answer, Deliver, Origin
 from tinyops.settings import Settings
 
 if TYPE_CHECKING:  # a worker starts sooner without NumPy's import
@@ -61,6 +62,15 @@ class Worker(ABC):
         self._closed = False
         self.seconds: dict[str, float] = {}
         """Spent in `load` and in `model` since `forget`."""
+        self.work = Counter[str]()
+        """The engine's sequential `steps` and computed `tokens` since `forget`."""
+
+    @property
+    def outputs_at_once(self) -> int:
+        """How many long outputs are worth asking this worker for at once."""
+        from tinyops.engines.catalog import outputs_at_once  # which imports NumPy
+
+        return outputs_at_once(self._settings, has_gpu=bool(self._gpus))
 
     def start(self) -> None:
         """Start the worker's process, and return while it imports its engine."""
@@ -78,21 +88,25 @@ class Worker(ABC):
         """Check and fingerprint a checkpoint on the worker's node, and return its origin."""
         return self._persist(source, lambda: self._origins[source.name])
 
-    def answer(
-        self, source: Source, prompts: Sequence[Prompt], trial: int, advance: Callable[[int], None]
-    ) -> list[Answer]:
+    def answer(self, source: Source, prompts: Sequence[Prompt], deliver: Deliver = lambda _: None) -> list[Answer]:
         """Return the checkpoint's answers in the order of the prompts. Generated text is not graded yet.
 
-        `advance` is called with the number of answers in each batch as it arrives.
+        `deliver` gets each of them once as it arrives, while the engine goes on.
         """
-        answers: dict[str, Answer] = {}
+        answers: dict[int, Answer] = {}
 
         def ask_the_rest() -> None:
-            waiting = [prompt for prompt in prompts if prompt.item.item_id not in answers]
-            for batch, seconds in self._stream("answer", waiting, self._settings.seed, trial):
-                answers.update((answer.item_id, answer) for answer in batch)
+            waiting = [place for place in range(len(prompts)) if place not in answers]
+            for batch, seconds, work in self._stream("answer", [prompts[at] for at in waiting], self._settings.seed):
+                answers.update(arrived := {waiting[index]: answer for index, answer in batch.items()})
                 self.seconds |= {clock: self.seconds.get(clock, 0) + spent for clock, spent in seconds.items()}
-                advance(len(batch))
+                self.work.update(work)
+                try:
+                    deliver(arrived)
+                except Exception:
+                    if len(answers) < len(prompts):  # nothing less stops the engine from writing the rest
+                        self._end_process()
+                    raise
 
         def ask_and_grow() -> None:
             while True:
@@ -106,11 +120,11 @@ class Worker(ABC):
                 self._current = source
 
         self._persist(source, ask_and_grow)
-        return [answers[prompt.item.item_id] for prompt in prompts]
+        return [answers[place] for place in range(len(prompts))]
 
     def forget(self) -> None:
         """Drop the checkpoints and their downloads, but keep the engine."""
-        self._current, self._origins, self.seconds = None, {}, {}
+        self._current, self._origins, self.seconds, self.work = None, {}, {}, Counter()
         if self._log:
             with contextlib.suppress(CallFailedError, ProcessDiedError):
                 self._call("forget", seconds=30)

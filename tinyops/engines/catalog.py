@@ -16,7 +16,11 @@ from tinyops.scratch import Scratch
 from tinyops.settings import Settings
 
 BATCH_SIZE = 64
-"""How many items go into one call of an engine, unless the user or the engine's traits say otherwise."""
+"""How many items with choices go into one call of an engine, unless the user or the engine's traits say otherwise."""
+STREAM_SIZE = 4096
+"""The same for generation. An engine takes from these what fits in its memory, and more as outputs finish."""
+OUTPUTS_AT_ONCE_ON_CPU, OUTPUTS_AT_ONCE_ON_GPU = 128, 256
+"""How many outputs are worth asking for at once, where fewer might do, since each call waits for its longest."""
 REFERENCE_ENGINE = "transformers"
 """The engine that runs anywhere, and that the others are checked against."""
 
@@ -68,6 +72,13 @@ def resolve_auto(settings: Settings) -> Settings:
     }
     resolved = {name: value for name, value in best.items() if getattr(settings, name) == "auto"}
     return settings.model_copy(update=resolved)
+
+
+def outputs_at_once(settings: Settings, has_gpu: bool) -> int:
+    """Return how many long outputs a sequential test should ask the chosen engine for at once."""
+    if not engine_traits(settings).loads_weights:
+        return settings.served_concurrency
+    return min(OUTPUTS_AT_ONCE_ON_GPU if has_gpu else OUTPUTS_AT_ONCE_ON_CPU, settings.batch_size or STREAM_SIZE)
 
 
 def make_engine(settings: Settings, gpu_share: float, scratch: Scratch | None = None) -> CheckpointEngine:

@@ -1,7 +1,8 @@
 """This module defines what every engine offers, and the requests and replies that pass through it."""
 
 import math
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from itertools import takewhile
@@ -97,11 +98,19 @@ class Change(Enum):
 class Engine(Protocol):
     """An engine runs one model on token ids."""
 
+    work: Counter[str]
+    """The sequential `steps` and the computed `tokens` so far, if the engine can count them."""
+
     def log_likelihoods(self, requests: Sequence[ScoreRequest]) -> list[float]:
         """Return the summed log-probability of each request's scored tokens, in nats."""
 
+    def stream(self, requests: Sequence[GenerationRequest]) -> Iterator[dict[int, Completion]]:
+        """Yield the generated texts as they finish, by their requests' places. The first requests start first."""
+
     def generate(self, requests: Sequence[GenerationRequest]) -> list[Completion]:
         """Return the text that the model generates for each request."""
+        found = {place: one for some in self.stream(requests) for place, one in some.items()}
+        return [found[place] for place in range(len(requests))]
 
 
 class CheckpointEngine(Engine, Protocol):

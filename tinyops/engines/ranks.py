@@ -1,6 +1,7 @@
 """The ranks of a training job share out an engine's requests, and learn of each other's failures."""
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -55,19 +56,20 @@ class Ranks:
             return EngineError(f"Rank {self.rank} failed with {type(error).__name__}: {first_line(error)}.")
 
 
-class SplitEngine:
+class SplitEngine(Engine):
     """This engine gives each rank a share of the requests. Rank 0 calls it, while the others `serve`."""
 
     def __init__(self, ranks: Ranks, engine: Engine) -> None:
         self._ranks, self._engine = ranks, engine
+        self.work = Counter()
 
     def log_likelihoods(self, requests: Sequence[ScoreRequest]) -> list[float]:
         # Neighbours stay together, since an item's choices share its question.
         return self._split("log_likelihoods", requests, lambda index: index * self._ranks.count // len(requests))
 
-    def generate(self, requests: Sequence[GenerationRequest]) -> list[Completion]:
+    def stream(self, requests: Sequence[GenerationRequest]) -> Iterator[dict[int, Completion]]:
         # Neighbours are dealt out, since they take about as long.
-        return self._split("generate", requests, lambda index: index % self._ranks.count)
+        yield dict(enumerate(self._split("generate", requests, lambda index: index % self._ranks.count)))
 
     def serve(self) -> None:
         """Answer this rank's shares until rank 0 calls `dismiss`."""
@@ -89,4 +91,9 @@ class SplitEngine:
         return [next(replies[rank_of(index)]) for index in range(len(requests))]
 
     def _run(self, method: str, shares: list[list[Any]]) -> list[list[Any]]:
-        return self._ranks.together(lambda: getattr(self._engine, method)(shares[self._ranks.rank]))
+        run, share = getattr(self._engine, method), shares[self._ranks.rank]
+        self._engine.work.clear()
+        done = self._ranks.together(lambda: (run(share), self._engine.work))
+        # The ranks take their steps side by side.
+        self.work.update(steps=max(work["steps"] for _, work in done), tokens=sum(work["tokens"] for _, work in done))
+        return [replies for replies, _ in done]

@@ -1,4 +1,4 @@
-"""A runner puts requests through a transformers model: as a token tree, or one by one where it cannot read trees."""
+"""A runner puts requests through a transformers model: many in a pass, or one by one where it cannot read trees."""
 
 import copy
 from collections.abc import Iterator, Sequence
@@ -9,8 +9,11 @@ import torch
 from cachetools import LRUCache
 from transformers import GenerationConfig
 
-from tinyops.engines.drafts import Draft
-from tinyops.engines.engine import Request, ScoreRequest, Tokens
+from tinyops.engines.decoding import Decoder
+from tinyops.engines.devices import room_for_tokens
+from tinyops.engines.engine import ScoreRequest, Tokens
+from tinyops.engines.outputs import Outputs
+from tinyops.engines.slot_attention import UnknownAttentionError
 from tinyops.engines.tree import KVCache, TokenTree
 
 CACHED_PREFIX_TOKENS = 16384
@@ -23,7 +26,7 @@ class TreeRunner:
     def __init__(self, model: Any) -> None:
         self._model = model
         # Masked tokens are still multiplied, so on a CPU more of them at once cost more than larger matrices save.
-        self._chunk, self._drafts_at_once = (512, 40) if model.device.type == "cpu" else (2048, 256)
+        self._chunk = 512 if model.device.type == "cpu" else 2048
         self._prefixes: LRUCache[Tokens, tuple[int, KVCache]] = LRUCache(CACHED_PREFIX_TOKENS, lambda kept: kept[0])
 
     def log_likelihoods(self, requests: Sequence[ScoreRequest]) -> list[float]:
@@ -35,41 +38,20 @@ class TreeRunner:
             nodes = np.concatenate([path[-r.scored :] for path, r in zip(tree.paths, group, strict=True)])
             targets = np.concatenate([request.tokens[-request.scored :] for request in group])
             owners = np.repeat(members, [request.scored for request in group])
-            for found, logits in cache.read_tree(tree, nodes, self._chunk, forget=True):
+            for found, logits in cache.read_tree(tree, nodes, self._chunk):
                 here = np.isin(nodes, found, kind="table")
                 picked = logits.log_softmax(-1, dtype=torch.float32)[np.searchsorted(found, nodes[here]), targets[here]]
                 np.add.at(totals, owners[here], picked.cpu().numpy())
         return totals.tolist()
 
-    def generate(self, drafts: Sequence[Draft]) -> None:
-        for members, cache in self._by_prefix([draft.request for draft in drafts]):
-            for part in np.array_split(members, -(-len(members) // self._drafts_at_once)):
-                self._generate_group([drafts[index] for index in part], cache.branch())
+    def generate(self, outputs: Outputs) -> Iterator[np.ndarray]:
+        """Generate the outputs, and yield the numbers of those that have just finished."""
+        try:
+            yield from Decoder(self._model, outputs, room_for_tokens(self._model)).run()
+        except UnknownAttentionError:  # which the first pass shows
+            yield from PlainRunner(self._model).generate(outputs)
 
-    def _generate_group(self, drafts: list[Draft], cache: KVCache) -> None:
-        tree = TokenTree([draft.request.tokens[draft.request.shared :] for draft in drafts])
-        lasts = np.array([path[-1] for path in tree.paths])
-        logits = torch.cat([logits for _, logits in cache.read_tree(tree, lasts, self._chunk, forget=False)])
-        logits = logits[np.unique(lasts, return_inverse=True)[1]]
-        depths = tree.depths[lasts]
-        nodes = np.arange(len(tree.tokens))
-        visible = (nodes <= lasts[:, None]) & (lasts[:, None] < tree.ends)
-        while True:
-            for draft, row in zip(drafts, logits, strict=True):
-                draft.extend(row)
-            going = np.array([not draft.finished for draft in drafts])
-            if not going.any():
-                return
-            drafts = [draft for draft in drafts if not draft.finished]
-            visible, depths = visible[going], depths[going] + 1
-            if (needed := visible.any(axis=0)).mean() < 0.9:
-                cache.keep(needed)
-                visible = visible[:, needed]
-            visible = np.hstack([visible, np.eye(len(drafts), dtype=bool)])
-            tokens = np.array([draft.tokens[-1] for draft in drafts])
-            logits = cache.read(tokens, depths, visible, np.arange(len(drafts)))
-
-    def _by_prefix(self, requests: Sequence[Request]) -> Iterator[tuple[list[int], KVCache]]:
+    def _by_prefix(self, requests: Sequence[ScoreRequest]) -> Iterator[tuple[list[int], KVCache]]:
         groups: dict[Tokens, list[int]] = {}
         for index, request in enumerate(requests):
             groups.setdefault(request.tokens[: request.shared], []).append(index)
@@ -81,7 +63,7 @@ class TreeRunner:
             return self._prefixes[prefix][1]
         cache = KVCache(self._model)
         if prefix:
-            list(cache.read_tree(TokenTree([prefix]), _NO_NODES, self._chunk, forget=False))
+            list(cache.read_tree(TokenTree([prefix]), _NO_NODES, self._chunk))
             if len(prefix) <= CACHED_PREFIX_TOKENS:
                 self._prefixes[prefix] = len(prefix), cache
         return cache
@@ -103,22 +85,24 @@ class PlainRunner:
             totals.append(float(picked.sum()))
         return totals
 
-    def generate(self, drafts: Sequence[Draft]) -> None:
-        for draft in drafts:
-            self._generate_one(draft)
+    def generate(self, outputs: Outputs) -> Iterator[np.ndarray]:
+        """Generate the outputs, and yield each one's number once it has finished."""
+        for number in np.arange(len(outputs.requests))[:, None]:
+            self._generate_one(outputs, number)
+            yield number
 
-    def _generate_one(self, draft: Draft) -> None:
-        def force_the_drafts_choice(_: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
-            if not draft.finished:
-                draft.extend(logits[0])
-            logits[0, draft.tokens[-1:]] = torch.inf
+    def _generate_one(self, outputs: Outputs, number: np.ndarray) -> None:
+        def force_our_choice(_: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
+            if not outputs.finished(number):
+                logits[0, outputs.extend(number, logits)] = torch.inf
             return logits
 
-        tokens = torch.tensor([draft.request.tokens], device=self._model.device)
+        request = outputs.requests[number.item()]
+        tokens = torch.tensor([request.tokens], device=self._model.device)
         self._model.generate(
             tokens,
             attention_mask=torch.ones_like(tokens),
-            max_new_tokens=draft.request.max_tokens,
-            logits_processor=[force_the_drafts_choice],
-            stopping_criteria=[lambda *_, **__: torch.tensor([draft.finished], device=tokens.device)],
+            max_new_tokens=request.max_tokens,
+            logits_processor=[force_our_choice],
+            stopping_criteria=[lambda *_, **__: torch.tensor(outputs.finished(number), device=tokens.device)],
         )

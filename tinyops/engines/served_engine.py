@@ -1,8 +1,9 @@
 """This module asks a model that is already served, behind an OpenAI-compatible completions endpoint."""
 
 import os
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import Any
 
 from tinyops.checkpoints.checkpoint import Checkpoint
@@ -38,6 +39,7 @@ class ServedEngine(CheckpointEngine):
         self._concurrency = settings.served_concurrency
         self._server = served_endpoint(settings)
         self._model = ""
+        self.work = Counter()
 
     def load(self, checkpoint: Checkpoint, tokenizer: Any, context_length: int) -> None:
         # Some servers answer with their one model, whatever name they are asked for.
@@ -47,14 +49,17 @@ class ServedEngine(CheckpointEngine):
         self._model = checkpoint.name
 
     def log_likelihoods(self, requests: Sequence[ScoreRequest]) -> list[float]:
-        return self._each(self._score, requests)
-
-    def generate(self, requests: Sequence[GenerationRequest]) -> list[Completion]:
-        return self._each(self._generate, requests)
-
-    def _each[Request, Reply](self, send: Callable[[Request], Reply], requests: Sequence[Request]) -> list[Reply]:
         with ThreadPoolExecutor(self._concurrency) as threads:
-            return list(threads.map(send, requests))
+            return list(threads.map(self._score, requests))
+
+    def stream(self, requests: Sequence[GenerationRequest]) -> Iterator[dict[int, Completion]]:
+        threads = ThreadPoolExecutor(self._concurrency)
+        try:
+            calls = {threads.submit(self._generate, request): place for place, request in enumerate(requests)}
+            for call in as_completed(calls):
+                yield {calls[call]: call.result()}
+        finally:
+            threads.shutdown(cancel_futures=True)
 
     def _score(self, request: ScoreRequest) -> float:
         refusal = f"{self._server.host} gives no log-probabilities of a prompt, which this protocol needs"

@@ -1,15 +1,17 @@
 """These engines run a model with transformers, on a CPU or on GPUs."""
 
 import gc
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from types import MethodType
 from typing import Any
 
 import torch
 
 from tinyops.checkpoints.checkpoint import Checkpoint
-from tinyops.engines.drafts import Draft
-from tinyops.engines.engine import CheckpointEngine, Completion, GenerationRequest, ScoreRequest
+from tinyops.engines.engine import CheckpointEngine, Completion, Engine, GenerationRequest, ScoreRequest
+from tinyops.engines.outputs import Outputs
 from tinyops.engines.pretrained import apply_adapter, load_model
 from tinyops.engines.runners import PlainRunner, TreeRunner
 from tinyops.engines.tree import reads_trees, share_grouped_heads
@@ -17,28 +19,39 @@ from tinyops.scratch import Scratch
 from tinyops.settings import Settings
 
 
-class InMemoryEngine:
+class InMemoryEngine(Engine):
     """This engine runs a transformers model that is already in memory and in eval mode, and leaves it as it is."""
 
     def __init__(self, model: Any, tokenizer: Any) -> None:
-        self._tokenizer = tokenizer
+        self.work = Counter()
+        self._model, self._tokenizer = model, tokenizer
         self._runner = TreeRunner(model) if reads_trees(model) else PlainRunner(model)
 
     @torch.inference_mode()
     def log_likelihoods(self, requests: Sequence[ScoreRequest]) -> list[float]:
-        return self._runner.log_likelihoods(requests)
+        with self._counting():
+            return self._runner.log_likelihoods(requests)
 
     @torch.inference_mode()
-    def generate(self, requests: Sequence[GenerationRequest]) -> list[Completion]:
-        drafts = [Draft(request, self._tokenizer) for request in requests]
-        self._runner.generate(drafts)
-        return [draft.completion() for draft in drafts]
+    def stream(self, requests: Sequence[GenerationRequest]) -> Iterator[dict[int, Completion]]:
+        if not requests:
+            return
+        outputs = Outputs(requests, self._tokenizer)
+        with self._counting():
+            for numbers in self._runner.generate(outputs):
+                yield {number: outputs.completion(number) for number in numbers.tolist()}
+
+    def _counting(self) -> AbstractContextManager[object]:
+        """Count the passes and their tokens where they enter the model, whichever runner sends them."""
+        embeddings = self._model.get_input_embeddings()
+        return embeddings.register_forward_pre_hook(lambda _, ids: self.work.update(steps=1, tokens=ids[0].numel()))
 
 
 class TransformersEngine(CheckpointEngine):
     """This engine loads checkpoints with transformers, and keeps a base model from one plain LoRA to the next."""
 
     def __init__(self, settings: Settings, gpu_share: float, scratch: Scratch) -> None:
+        self.work = Counter()
         self._settings = settings
         self._model: Any = None
         self._adapted: Any = None
@@ -60,14 +73,15 @@ class TransformersEngine(CheckpointEngine):
             self._intact_base = None if checkpoint.alters_base else intact
         speed_up(self._model)
         self._engine = InMemoryEngine(self._model, tokenizer)
+        self._engine.work = self.work
 
     def log_likelihoods(self, requests: Sequence[ScoreRequest]) -> list[float]:
         assert self._engine
         return self._engine.log_likelihoods(requests)
 
-    def generate(self, requests: Sequence[GenerationRequest]) -> list[Completion]:
+    def stream(self, requests: Sequence[GenerationRequest]) -> Iterator[dict[int, Completion]]:
         assert self._engine
-        return self._engine.generate(requests)
+        return self._engine.stream(requests)
 
     def _load_model(self, checkpoint: Checkpoint) -> None:
         self._model = self._adapted = self._intact_base = None

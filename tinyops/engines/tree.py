@@ -7,6 +7,7 @@ as its position, under a mask that shows a node its ancestors only. There is no 
 import copy
 import inspect
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -47,7 +48,7 @@ def reads_trees(model: Any) -> bool:
     config = model.config.get_text_config()
     return (
         model.is_backend_compatible()
-        and _attention(model) in ("sdpa", "eager", _GROUPED)
+        and attention_of(model) in ("sdpa", "eager", _GROUPED)
         and not getattr(model, "_is_stateful", False)  # how a model with its own code says that it is recurrent
         and set(getattr(config, "layer_types", None) or ()) <= {"full_attention", "sliding_attention"}
         and "longrope" not in str(getattr(config, "rope_parameters", ""))  # its angles depend on the longest input
@@ -58,15 +59,27 @@ def reads_trees(model: Any) -> bool:
 def share_grouped_heads(model: Any) -> None:
     """Switch a model that reads trees to attention in which grouped query heads share their keys and values.
 
-    Under a mask, transformers copies them for each query head, which doubles the time to generate.
+    Under a mask, transformers copies them for each query head, which is slow.
     """
-    if reads_trees(model) and _attention(model) == "sdpa" and model.config.get_text_config() is model.config:
+    if reads_trees(model) and attention_of(model) == "sdpa" and model.config.get_text_config() is model.config:
         AttentionInterface.register(_GROUPED, _grouped_attention)
         model.set_attn_implementation(_GROUPED)
 
 
-def _attention(model: Any) -> str:
-    return model.config._attn_implementation  # transformers has a public way to set it, but none to read it
+def attention_of(model: Any) -> str:
+    """Return the name of the attention in the model's text side. transformers has no public way to read it."""
+    return model.config.get_text_config()._attn_implementation
+
+
+@contextmanager
+def attention_set_to(model: Any, name: str) -> Iterator[None]:
+    """Switch the model's text side to other attention for a moment. The public way visits every module."""
+    config, before = model.config.get_text_config(), attention_of(model)
+    config._attn_implementation = name
+    try:
+        yield
+    finally:
+        config._attn_implementation = before
 
 
 def _grouped_attention(
@@ -117,17 +130,15 @@ class KVCache:
             **{self._cache_argument: self._cache},
         ).logits[0]
 
-    def read_tree(
-        self, tree: TokenTree, wanted: np.ndarray, chunk: int, forget: bool
-    ) -> Iterator[tuple[np.ndarray, torch.Tensor]]:
-        """Yield some of the `wanted` nodes, in order, with their logits. `forget` drops the finished branches."""
+    def read_tree(self, tree: TokenTree, wanted: np.ndarray, chunk: int) -> Iterator[tuple[np.ndarray, torch.Tensor]]:
+        """Yield some of the `wanted` nodes, in order, with their logits. Finished branches are dropped."""
         held, wanted = np.empty(0, dtype=int), np.unique(wanted)
         for nodes in np.array_split(np.arange(len(tree.tokens)), -(-len(tree.tokens) // chunk)):
             held = np.concatenate([held, nodes])
             visible = (held <= nodes[:, None]) & (nodes[:, None] < tree.ends[held])
             found = wanted[(nodes[0] <= wanted) & (wanted <= nodes[-1])]
             yield found, self.read(tree.tokens[nodes], tree.depths[nodes], visible, found - nodes[0])
-            if forget:
+            if nodes[-1] + 1 < len(tree.tokens):
                 needed = tree.ends[held] > nodes[-1] + 1
                 self.keep(needed)
                 held = held[needed]

@@ -1,5 +1,6 @@
 """This module runs a model with vLLM, inside the worker's process."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
@@ -11,7 +12,16 @@ import torch
 from tinyops.checkpoints.checkpoint import Checkpoint
 from tinyops.checkpoints.files import CONFIG, read_json, tensor_shapes
 from tinyops.checkpoints.weights import showing_only
-from tinyops.engines.engine import Change, Completion, GenerationRequest, Request, ScoreRequest, Tokens, decode_output
+from tinyops.engines.engine import (
+    Change,
+    CheckpointEngine,
+    Completion,
+    GenerationRequest,
+    Request,
+    ScoreRequest,
+    Tokens,
+    decode_output,
+)
 from tinyops.engines.pretrained import is_multimodal, is_plain_model, save_plain_model
 from tinyops.engines.vllm_adapters import adapter_options, adapter_rank, add_adapter, remove_adapter, served_weights
 from tinyops.engines.vllm_options import CPU_ENVIRONMENT, ENVIRONMENT, check_option_names, start_options
@@ -22,7 +32,7 @@ from tinyops.scratch import Scratch
 from tinyops.settings import Settings
 
 
-class VllmEngine:
+class VllmEngine(CheckpointEngine):
     """This engine starts vLLM for its first checkpoint, and swaps in the weights or adapters of later ones."""
 
     def __init__(self, settings: Settings, gpu_share: float, scratch: Scratch) -> None:
@@ -44,7 +54,8 @@ class VllmEngine:
         self._tokenizer_fingerprint = ""
         self._most_rank = self._context_length = 0
         self._adapter: Any = None
-        self._adapter_ids = count(1)
+        self._adapter_ids, self._request_ids = count(1), count()
+        self.work = Counter()
         self._prefixes: set[Tokens] = set()
 
     def change_for(self, checkpoint: Checkpoint) -> Change:
@@ -82,15 +93,13 @@ class VllmEngine:
         self._prepare_for(requests)
         return score(requests, self._run)
 
-    def generate(self, requests: Sequence[GenerationRequest]) -> list[Completion]:
+    def stream(self, requests: Sequence[GenerationRequest]) -> Iterator[dict[int, Completion]]:
         self._prepare_for(requests)
         prompts = [(one.tokens, one.sampling_options() | {"spaces_between_special_tokens": False}) for one in requests]
-        outputs = [output.outputs[0] for output in self._run(prompts)]
-        # vLLM's own text can begin with the end of the prompt, where that splits a character.
-        return [
-            decode_output(self._tokenizer, request, output.token_ids, cut_off=output.finish_reason == "length")
-            for request, output in zip(requests, outputs, strict=True)
-        ]
+        for place, output in self._finishing(prompts):
+            (own,) = output.outputs
+            # vLLM's own text can begin with the end of the prompt, where that splits a character.
+            yield {place: decode_output(self._tokenizer, requests[place], own.token_ids, own.finish_reason == "length")}
 
     @contextmanager
     def _folder_of(self, weights: Checkpoint) -> Iterator[Path]:
@@ -132,16 +141,30 @@ class VllmEngine:
         self._prefixes |= new
 
     def _run(self, requests: Sequence[VllmRequest]) -> list[Any]:
-        from vllm import SamplingParams
+        outputs = dict(self._finishing(requests))
+        return [outputs[place] for place in range(len(requests))]
 
-        if not requests:
-            return []
-        return self._llm.generate(
-            [{"prompt_token_ids": list(tokens)} for tokens, _ in requests],
-            [SamplingParams(**options) for _, options in requests],
-            lora_request=self._adapter,
-            use_tqdm=False,
-        )
+    def _finishing(self, requests: Sequence[VllmRequest]) -> Iterator[tuple[int, Any]]:
+        """Step vLLM until the requests are done, and yield each one's place and output as it finishes."""
+        from vllm import SamplingParams
+        from vllm.sampling_params import RequestOutputKind
+
+        engine, places = self._llm.llm_engine, dict[str, int]()
+        try:
+            for place, (tokens, options) in enumerate(requests):
+                name = f"tinyops-{next(self._request_ids)}"
+                how = SamplingParams(**options, output_kind=RequestOutputKind.FINAL_ONLY)
+                engine.add_request(name, {"prompt_token_ids": list(tokens)}, how, lora_request=self._adapter)
+                places[name] = place
+            while engine.has_unfinished_requests():
+                self.work["steps"] += 1
+                for output in engine.step():
+                    read = len(output.prompt_token_ids) - (output.num_cached_tokens or 0)
+                    self.work["tokens"] += read + len(output.outputs[0].token_ids) - 1
+                    yield places.pop(output.request_id), output
+        finally:
+            if places:  # they would run on in the next call
+                engine.abort_request(list(places))
 
 
 def _has_own_output_layer(weights: Checkpoint) -> bool:

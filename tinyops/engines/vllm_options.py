@@ -33,9 +33,9 @@ DEFAULT_OPTIONS = {
     # checkpoint would compile again and leave a folder behind. Eager mode also captures no CUDA graphs, which hybrid
     # models refuse when they have less than a block of cache for each sequence (`config/compilation.py`).
     "enforce_eager": True,
-    # An evaluation asks some 125 items of a scenario. On an H100 vLLM would set memory aside for 1,024 sequences and
-    # 16,384 tokens a step (`EngineArgs.get_batch_defaults`), which a large model needs for its cache.
-    "max_num_seqs": 256,
+    # These hold the 125 items of each of four scenarios. On an H100 vLLM would set memory aside for 1,024 sequences
+    # and 16,384 tokens a step (`EngineArgs.get_batch_defaults`), which a large model needs for its cache.
+    "max_num_seqs": 512,
     "max_num_batched_tokens": 8192,
     "enable_prefix_caching": True,
     "distributed_executor_backend": "uni",

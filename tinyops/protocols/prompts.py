@@ -39,6 +39,8 @@ class Prompt:
     """How many outputs a task wants, for a vote or pass@k."""
     needs_greedy: bool = False
     """Whether a task's score depends on which options greedy decoding would give."""
+    trial: int = 0
+    """Which of the item's samples is asked for."""
 
     @property
     def digest(self) -> str:

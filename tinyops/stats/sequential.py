@@ -32,6 +32,8 @@ BATCH_DIVISOR = 5
 """A batch is this many times smaller than the draws in which chance alone would be likely to settle the test."""
 FORECAST_WORTH = 1.2
 """The squared surprise that the forecast's variance counts as, against the observed one: about 8 draws."""
+TRIES, EXHAUSTIVE_TRIES = 4, 40
+"""The draws with replacement that are made for each item of a batch."""
 
 
 @dataclass(frozen=True)
@@ -213,9 +215,14 @@ class TotalTest:
             bound.draws = _Draws(*np.hstack([bound.draws, [estimate, worst, variance, spread]]))
 
 
-def draw(chances: np.ndarray, sampled: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Draw up to `count` items by `chances`, from those that are left. Only `sampled` items can be drawn again."""
-    drawn = rng.choice(len(chances), 4 * count, p=chances)
+def draw(
+    chances: np.ndarray, sampled: np.ndarray, count: int, rng: np.random.Generator, exhaustive: bool = False
+) -> np.ndarray:
+    """Draw up to `count` items by `chances`, from those that are left. Only `sampled` items can be drawn again.
+
+    Near the end that gives fewer than are left. An `exhaustive` draw tries harder, where another call would be dear.
+    """
+    drawn = rng.choice(len(chances), (EXHAUSTIVE_TRIES if exhaustive else TRIES) * count, p=chances)
     kept = sampled[drawn]
     kept[np.unique(drawn, return_index=True)[1]] = True
     return drawn[kept][:count]

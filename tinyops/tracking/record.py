@@ -43,6 +43,8 @@ class Record(Frozen):
     """The state of the files as a watcher saw them, by which it knows them again without reading them."""
     seconds: Mapping[str, float] = {}
     """The time that the worker spent in `load` and in `model`."""
+    work: Mapping[str, int] = {}
+    """The engine's sequential `steps` and computed `tokens`. A server tells neither, and a cached answer takes none."""
     time: int = Field(default_factory=lambda: time.time_ns() // 10**6)
     id: str = Field(default_factory=lambda: secrets.token_hex(4))
 

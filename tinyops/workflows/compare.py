@@ -13,7 +13,7 @@ from tinyops.bank.identity import BankIdentity
 from tinyops.config import validating
 from tinyops.errors import CheckpointError, InputError, UnreachableError
 from tinyops.procedures.compare.best import Ranking, Stopping, check_count, find_best
-from tinyops.procedures.measure.sampling import fresh_trials
+from tinyops.procedures.measure.sampling import FreshTrials
 from tinyops.progress import log, task
 from tinyops.protocols.catalog import ProtocolRefs
 from tinyops.readers.tables import Source as Table
@@ -26,7 +26,7 @@ from tinyops.workflows.banks.prepare import BankOptions
 from tinyops.workflows.banks.resolve import BankLike
 from tinyops.workflows.contenders import Contender, find_contenders, open_bank
 from tinyops.workflows.evaluate.diagnostics import diagnose, raised_flags
-from tinyops.workflows.models import Models
+from tinyops.workflows.models import Models, items_at_once
 from tinyops.workflows.services import Services
 from tinyops.workflows.sources import find_source
 
@@ -123,8 +123,12 @@ def compare_checkpoints(
 
     with _loaded(services, bank, contenders, of_one_run=len(checkpoints) == 1) as models, task("Answers") as advance:
         askers = {name: Asker(model, prepared.prompt_for, grading, advance) for name, model in models.items()}
-        asks = {name: fresh_trials(one.ask) if bank.sampled_scenarios else one.ask for name, one in askers.items()}
-        ranking = find_best(bank, asks, stopping, services.settings.seed)
+        asks = {
+            name: FreshTrials(one.ask, one.prefetch) if bank.sampled_scenarios else one.ask
+            for name, one in askers.items()
+        }
+        at_once = items_at_once(services.settings, models.values(), [bank])
+        ranking = find_best(bank, asks, stopping, services.settings.seed, at_once)
 
     comparison = Comparison(
         **vars(ranking),

@@ -27,7 +27,7 @@ from tinyops.tracking.comparisons import ComparisonLog
 from tinyops.workflows.banks.prepare import BankOptions, PreparedBank
 from tinyops.workflows.banks.resolve import BankLike
 from tinyops.workflows.evaluate.diagnostics import diagnose, raised_flags
-from tinyops.workflows.models import Models
+from tinyops.workflows.models import Models, items_at_once
 from tinyops.workflows.services import Services
 from tinyops.workflows.sources import find_source
 
@@ -155,5 +155,11 @@ class PromptComparison:
             model, grading = models.open(source), Grading(settings)
             askers = {name: Asker(model, self._prepared[name].prompt_for, grading, advance) for name in names}
             asks = {name: asker.ask for name, asker in askers.items()}
-            found = race(bank, asks, per_template, settings.seed, scenarios=self._scenarios, even=even, sampled=sampled)
+
+            def prefetch(items: Mapping[str, list[str]]) -> None:
+                Asker.prefetch_together({askers[name]: [(item, 0) for item in own] for name, own in items.items()})
+
+            at_once = items_at_once(settings, [model], (prepared.bank for prepared in self._prepared.values()))
+            options: dict[str, Any] = {"even": even, "sampled": sampled, "at_once": at_once, "prefetch": prefetch}
+            found = race(bank, asks, per_template, settings.seed, scenarios=self._scenarios, **options)
         return model.origin, found, {name: asker.answers for name, asker in askers.items()}

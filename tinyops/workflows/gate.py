@@ -16,7 +16,7 @@ from tinyops.errors import InputError
 from tinyops.procedures.gate.decide import decide, sampled_items
 from tinyops.procedures.gate.policy import EACH, MEAN, Policy, PolicyRef, load_policy
 from tinyops.procedures.gate.verdict import RuleResult, Verdict
-from tinyops.procedures.measure.sampling import fresh_trials
+from tinyops.procedures.measure.sampling import FreshTrials
 from tinyops.progress import log, task
 from tinyops.records import Answer, Origin
 from tinyops.reports.gate_summary import gate_summary
@@ -24,7 +24,7 @@ from tinyops.tracking.answers import store_answers
 from tinyops.tracking.gates import Attempt, CandidateVersion
 from tinyops.workflows.banks.prepare import BankOptions
 from tinyops.workflows.evaluate.diagnostics import FLAG_LIMITS, Diagnostics, diagnose, raised_flags
-from tinyops.workflows.models import Models
+from tinyops.workflows.models import Models, items_at_once
 from tinyops.workflows.services import Services
 from tinyops.workflows.sources import find_source
 
@@ -118,10 +118,11 @@ def gate(
         askers = {
             role: Asker(one, prepared.prompt_for, Grading(services.settings), advance) for role, one in models.items()
         }
-        asks = {role: fresh_trials(asker.ask) for role, asker in askers.items()}
+        asks = {role: FreshTrials(asker.ask, asker.prefetch) for role, asker in askers.items()}
         # Other weights get other items, so that no candidate can be tuned to the gate's.
         own_seed = xxhash.xxh32_intdigest(f"{seed}/{fingerprint}".encode())
-        verdict = decide(bank, asks["candidate"], asks.get("champion"), seed=own_seed, policy=policy)
+        at_once = 1 if "batch" in policy.model_fields_set else items_at_once(services.settings, models.values(), [bank])
+        verdict = decide(bank, asks["candidate"], asks.get("champion"), seed=own_seed, policy=policy, at_once=at_once)
         if verdict.outcome == "pass" and FLAG_LIMITS.keys() - policy.accepted_flags:
             asks["candidate"](_to_judge_flags(bank, policy, askers["candidate"].answers))
 

@@ -3,12 +3,24 @@
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 
+from tinyops.answering.asker import Model
 from tinyops.answering.hosted import HostedModel, why_not_hosted
+from tinyops.bank.bank import Bank
 from tinyops.checkpoints.locate import HOSTED_SCHEME, Source
 from tinyops.cluster.model import WorkerModel
 from tinyops.cluster.worker import Worker
 from tinyops.protocols.protocol import Protocol
+from tinyops.settings import Settings
 from tinyops.workflows.services import Services
+
+
+def items_at_once(settings: Settings, models: Iterable[Model], banks: Iterable[Bank]) -> int:
+    """Return how many items take about as long as one: with long outputs a full engine's, and otherwise 1.
+
+    It is settled before the first answer, so which answers count never depends on how soon any of them finished.
+    """
+    is_long = any(bank.long_scenarios(settings.long_output) for bank in banks)
+    return max(model.outputs_at_once for model in models) if is_long else 1
 
 
 class Models(ExitStack):

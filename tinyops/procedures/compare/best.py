@@ -84,10 +84,13 @@ class Ranking:
         return "1 point" if self.margin == 0.01 else f"{100 * self.margin:g} points"
 
 
-def find_best(bank: Bank, asks: Mapping[str, Ask], stopping: Stopping, seed: int = 0) -> Ranking:
-    """Compare models, given an `ask` for each. Where answers are sampled, each call must draw anew."""
+def find_best(bank: Bank, asks: Mapping[str, Ask], stopping: Stopping, seed: int = 0, at_once: int = 1) -> Ranking:
+    """Compare models, given an `ask` for each. Where answers are sampled, each call must draw anew.
+
+    `at_once` is as in `decide`.
+    """
     check_count(len(asks))
-    leader, *waiting = asks if len(asks) == 2 else _in_order(bank, asks, stopping, seed)
+    leader, *waiting = asks if len(asks) == 2 else _in_order(bank, asks, stopping, seed, at_once)
     pairs: list[PairResult] = []
     level: list[str] = []
     leaders = 1
@@ -96,7 +99,7 @@ def find_best(bank: Bank, asks: Mapping[str, Ask], stopping: Stopping, seed: int
         share = 1 if len(asks) == 2 else 1 / (leaders * (leaders + 1) * (len(asks) - leaders))
         rival, rng = waiting.pop(0), np.random.default_rng([seed, 1 + len(pairs)])
         two = {leader: asks[leader], rival: asks[rival]}
-        pairs.append(compare_pair(bank, two, stopping.margin, share * stopping.alpha, stopping.budget, rng))
+        pairs.append(compare_pair(bank, two, stopping.margin, share * stopping.alpha, stopping.budget, rng, at_once))
         if pairs[-1].outcome == "better":
             leader, leaders, waiting, level = rival, leaders + 1, waiting + level, []
         elif pairs[-1].outcome != "worse":
@@ -113,8 +116,10 @@ def check_count(count: int) -> None:
         )
 
 
-def _in_order(bank: Bank, asks: Mapping[str, Ask], stopping: Stopping, seed: int) -> list[str]:
+def _in_order(bank: Bank, asks: Mapping[str, Ask], stopping: Stopping, seed: int, at_once: int) -> list[str]:
     """Return the models' names, with the likeliest to be the best first."""
     items = min(RACE_ITEMS, (stopping.budget or len(bank.items)) // len(bank.scenarios))
-    found = race(bank, asks, max(items, FEWEST_ITEMS), seed, sampled=list(asks) if bank.sampled_scenarios else ())
+    items, sampled = max(items, FEWEST_ITEMS), list(asks) if bank.sampled_scenarios else []
+    # Each model is a call of its own, so where one call holds all of its items, further rounds would only wait.
+    found = race(bank, asks, items, seed, even=at_once >= items, sampled=sampled)
     return [standing.template for standing in found.standings]

@@ -12,7 +12,14 @@ import numpy as np
 
 from tinyops.bank.bank import Bank
 from tinyops.errors import EngineError
-from tinyops.procedures.gate.decide import FIRST_BATCH, ROUNDING, default_budget, rule_weights, sampled_items
+from tinyops.procedures.gate.decide import (
+    FIRST_BATCH,
+    ROUNDING,
+    default_budget,
+    filling_batch,
+    rule_weights,
+    sampled_items,
+)
 from tinyops.procedures.gate.pair import ModelPair
 from tinyops.procedures.gate.policy import MEAN, Policy
 from tinyops.procedures.measure.observations import MOST_MISSING
@@ -62,9 +69,18 @@ class PairResult:
 
 
 def compare_pair(
-    bank: Bank, asks: Mapping[str, Ask], margin: float, alpha: float, budget: int | None, rng: np.random.Generator
+    bank: Bank,
+    asks: Mapping[str, Ask],
+    margin: float,
+    alpha: float,
+    budget: int | None,
+    rng: np.random.Generator,
+    at_once: int = 1,
 ) -> PairResult:
-    """Compare the two models in `asks` on the mean of the scenarios, from at most `budget` answers of each."""
+    """Compare the two models in `asks` on the mean of the scenarios, from at most `budget` answers of each.
+
+    `at_once` is as in `decide`.
+    """
     (first, ask_first), (second, ask_second) = asks.items()
     sampled = sampled_items(bank, Policy())
     budget = budget or default_budget(sampled)
@@ -81,8 +97,8 @@ def compare_pair(
             test.narrow(models.limits()[1])
         chances = overall.chances(forecast := models.forecasts()[1])
         size = min(FIRST_BATCH + models.asked // 2, overall.safe_batch(margin))
-        size = max(size, FIRST_BATCH, int(LEAST_GROWTH * models.asked))
-        drawn = draw(chances, sampled, min(size, budget - models.asked), rng)
+        size = max(size, filling_batch(at_once, models.asked), FIRST_BATCH, int(LEAST_GROWTH * models.asked))
+        drawn = draw(chances, sampled, min(size, budget - models.asked), rng, exhaustive=at_once > 1)
         values = models.ask(drawn, overall.open)[1]
         for test in (overall, *parts.values()):
             test.observe(drawn, chances, forecast, values)

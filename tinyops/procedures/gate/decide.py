@@ -15,6 +15,8 @@ from tinyops.stats.sequential import Forecast, TotalTest, draw
 SAMPLED_BUDGET = 4000
 """Sampled items never run out, so a policy with no budget gets this many answers beyond the bank's size."""
 FIRST_BATCH = 16
+MOST_FILLS = 4
+"""Batches of long outputs grow until they fill the engine this often, when the wait for the last one matters little."""
 ROUNDING = 1e-9
 """A score that equals its floor passes, and a difference that equals its threshold fails."""
 
@@ -28,6 +30,7 @@ def decide(
     seed: int = 0,
     *,
     policy: PolicyRef | None = None,
+    at_once: int = 1,
 ) -> Verdict:
     """Test whether a candidate may replace the champion, asking only until the answer is clear.
 
@@ -40,6 +43,7 @@ def decide(
         alpha: The most that the chance of a wrong pass, and of a wrong fail, may be, by default 0.05.
         seed: The seed that draws the items.
         policy: A policy or its YAML file, in place of `margin` and `alpha`.
+        at_once: How many items the models answer in about the time of one, as where outputs are long.
 
     Returns:
         A verdict, whose `outcome` is `pass`, `fail` or `inconclusive`.
@@ -79,7 +83,8 @@ def decide(
                 one.test.narrow(models.limits()[one.rule.compares])
             chances = np.mean([one.test.chances(forecasts[one.rule.compares]) for one in drawing], axis=0)
             size = min(FIRST_BATCH + models.asked // 2, *(len(drawing) * one.test.safe_batch() for one in drawing))
-            drawn = draw(chances, sampled, min(max(size, policy.batch), budget - models.asked), rng)
+            size = max(size, policy.batch, filling_batch(at_once, models.asked))
+            drawn = draw(chances, sampled, min(size, budget - models.asked), rng, exhaustive=at_once > 1)
             values = models.ask(drawn, _still_compared(watching))
             for one in watching:
                 one.observe(drawn, chances, forecasts[one.rule.compares], values[one.rule.compares])
@@ -92,6 +97,11 @@ def decide(
     checks = tuple(found.get(rule, RuleResult(rule, "skipped", note="there is no champion")) for rule in rules)
     gained, lost = models.changed(1), models.changed(-1)
     return Verdict(checks, models.asked, gained, lost, policy.alpha, seed, models.champion_asked)
+
+
+def filling_batch(at_once: int, asked: int) -> int:
+    """Return the least batch for models that answer `at_once` items side by side. It doubles those `asked` so far."""
+    return min(max(at_once, asked), MOST_FILLS * at_once)
 
 
 def _still_compared(tests: list[_RuleTest]) -> np.ndarray:

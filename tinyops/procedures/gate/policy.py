@@ -60,7 +60,10 @@ class Policy(Frozen):
     advisory_budget: PositiveInt = 200
     """The most answers to ask for the advisory rules alone, once the blocking ones have passed."""
     batch: PositiveInt = 8
-    """The fewest items to ask at once. Batches are larger while the verdict is far off."""
+    """The fewest items to ask at once. Batches are larger while the verdict is far off.
+
+    Unless this is given, `tinyops gate` fills the engine where outputs are long.
+    """
     whole_champion: bool | None = None
     """Whether the champion answers every item first. That is paid once, and each candidate then needs fewer.
 

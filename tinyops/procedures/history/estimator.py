@@ -1,6 +1,6 @@
 """A step is asked and estimated with the help of other steps. Whoever calls this keeps the steps."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from itertools import chain
@@ -31,13 +31,24 @@ class RunEstimator:
         self._bank, self._seed, self._audit, self._baseline_items = bank, seed, audit, baseline_items
         self._scenarios = {name: ScenarioHistory(bank, name) for name in bank.scenarios}
 
-    def ask(self, ask: Ask, step: int, others: Mapping[int, Step], seed: int, samples: int = 1) -> Step:
-        """Ask a checkpoint the items that the `others` call for. `seed` draws those that are new at each step."""
+    def ask(
+        self,
+        ask: Ask,
+        step: int,
+        others: Mapping[int, Step],
+        seed: int,
+        samples: int = 1,
+        one_round: Collection[str] = (),
+    ) -> Step:
+        """Ask a checkpoint the items that the `others` call for. `seed` draws those that are new at each step.
+
+        `samples` and `one_round` are as in `measure`.
+        """
         bank, others, observed = self._bank, dict(sorted(others.items())), Observations(self._bank)
         plans = self._plans(step, others, seed)
         planned = {name: np.concatenate([plan.untargeted, plan.targeted]) for name, plan in plans.items()}
         pools = {name: plan.audit_pool for name, plan in plans.items() if plan.audit_pool is not None}
-        audited = ask_rounds(observed, ask, self._audit, seed, planned=planned, audit_pools=pools)
+        audited = ask_rounds(observed, ask, self._audit, seed, planned=planned, audit_pools=pools, one_round=one_round)
         targeted = self._ids({name: plan.targeted for name, plan in plans.items()})
         design = Design(tuple(bank.ids_of(audited)), self._panel, targeted)
         measured = Step(bank, observed.evidence(), design, samples)

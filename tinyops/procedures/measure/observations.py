@@ -6,7 +6,7 @@ import numpy as np
 
 from tinyops.bank.bank import Bank
 from tinyops.errors import InputError
-from tinyops.records import Ask, Evidence
+from tinyops.records import Ask, Evidence, Prefetching
 
 MOST_MISSING = 0.1
 """The share of the items asked that may be left without a score."""
@@ -26,12 +26,16 @@ class Observations:
 
     def ask(self, ask: Ask, columns: np.ndarray) -> np.ndarray:
         """Ask the items in `columns` and return their scores. An item that stands there twice is asked in two calls."""
-        scores, waiting = np.empty(len(columns)), np.arange(len(columns))
+        scores, waiting, calls = np.empty(len(columns)), np.arange(len(columns)), []
         while len(waiting):
             firsts = np.sort(np.unique(columns[waiting], return_index=True)[1])
-            now = columns[waiting[firsts]]
-            scores[waiting[firsts]] = self.add(now, ask(self.bank.ids_of(now)))
+            calls.append(waiting[firsts])
             waiting = np.delete(waiting, firsts)
+        ids = [self.bank.ids_of(columns[places]) for places in calls]
+        if len(calls) > 1 and isinstance(ask, Prefetching):
+            ask.prefetch(ids)
+        for places, own in zip(calls, ids, strict=True):
+            scores[places] = self.add(columns[places], ask(own))
         return scores
 
     def add(self, columns: np.ndarray, given: Sequence[float | Evidence]) -> np.ndarray:

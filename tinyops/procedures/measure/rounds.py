@@ -1,7 +1,7 @@
 """The items to ask are picked round by round, each round by the answers so far."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
 
@@ -21,7 +21,7 @@ def rounds(
 
     A scenario in `planned` is asked those positions, in the first round.
     """
-    plans = {scenario: [0] if scenario in planned else _counts(bank, scenario, width) for scenario in bank.columns}
+    plans = {scenario: _counts(bank, scenario, width) for scenario in bank.columns} | {name: [0] for name in planned}
     spent = np.zeros(len(scores), bool)
     while plans:
         chosen = []
@@ -39,6 +39,14 @@ def rounds(
             columns = np.sort(np.concatenate(chosen))
             spent[columns] = True
             yield columns, not plans
+
+
+def fixed_plans(bank: Bank, scenarios: Collection[str]) -> dict[str, np.ndarray]:
+    """Return the positions that ask each of the scenarios in one round. An `adaptive` bank was chosen not to be."""
+    if unknown := set(scenarios) - set(bank.columns):
+        raise InputError(f"The bank has no scenario {min(unknown)!r}. Choose from: {', '.join(bank.scenarios)}.")
+    fixed = (name for name in scenarios if bank.fits[name].method == "staged" or _in_one_round(bank, name))
+    return {name: bank.anchor_set(name).positions for name in fixed}
 
 
 def opening_columns(bank: Bank) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from itertools import count, zip_longest
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from tinyops.bank.bank import Bank
 from tinyops.errors import InputError
 from tinyops.procedures.measure.measure import measure
-from tinyops.records import Ask, Evidence
+from tinyops.records import Evidence
 from tinyops.results import Result
 from tinyops.stats.bayes import Posterior, pass_at_k, posterior_from_counts
 
@@ -78,10 +78,20 @@ def measure_sampled(
             wanted[scenario] += 1
 
 
-def fresh_trials(ask_in_trial: AskInTrial) -> Ask:
-    """Return an `ask` of which every call is a new trial."""
-    numbers = count()
-    return lambda ids: ask_in_trial(ids, next(numbers))
+@dataclass
+class FreshTrials:
+    """This is an `ask` of which every call is a new trial. `ahead` is told the (item, trial) pairs of later calls."""
+
+    ask_in_trial: AskInTrial
+    ahead: Callable[[list[tuple[str, int]]], object] = lambda trials: None
+    _calls: int = 0
+
+    def __call__(self, ids: Sequence[str]) -> Sequence[float | Evidence]:
+        self._calls += 1
+        return self.ask_in_trial(ids, self._calls - 1)
+
+    def prefetch(self, calls: Sequence[Sequence[str]]) -> None:
+        self.ahead([(item, trial) for trial, ids in enumerate(calls, self._calls) for item in ids])
 
 
 def average(trials: Sequence[float | Evidence]) -> Evidence:

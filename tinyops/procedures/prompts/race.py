@@ -1,7 +1,7 @@
 """Prompt templates are raced on one model, with most of the answers spent on those that could be best."""
 
 import itertools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -22,6 +22,7 @@ OPENING = 0.4
 SHARED = 0.25
 """The share of the opening's items that all templates answer. The others differ, to cover more of the scenario."""
 ROUNDS = 6
+"""The rounds after the opening, where they are not too small to fill the engine."""
 CONTENDING = 0.3
 """A template stays in the race with this share of the leader's chance."""
 
@@ -87,13 +88,16 @@ def race(
     scenarios: Sequence[str] = (),
     even: bool = False,
     sampled: Collection[str] = (),
+    at_once: int = 1,
+    prefetch: Callable[[Mapping[str, list[str]]], object] = lambda items: None,
 ) -> Race:
     """Rank templates, given an `ask` for each, from an average of `items` answers per template and scenario.
 
     With `even`, every template gets that many. `sampled` names the templates whose answers are drawn at random.
+    `prefetch` is told all templates' items at the start of each round, and `at_once` is as in `decide`.
     """
     check_size(len(asks), items)
-    rng = np.random.default_rng(seed)
+    rng, names = np.random.default_rng(seed), list(asks)
     parts = [bank.columns[scenario] for scenario in scenarios or bank.scenarios]
     observed = [Observations(bank) for _ in asks]
     asked = np.zeros((len(asks), len(bank.items)), dtype=bool)
@@ -101,15 +105,18 @@ def race(
     keys = rng.exponential(size=len(bank.items)) / bank.weights
     orders = [part[np.argsort(keys[part])] for part in parts]
 
-    def ask(template: int, queues: list[np.ndarray], count: int) -> None:
-        columns = np.concatenate([queue[~asked[template, queue]][:count] for queue in queues])
-        asked[template, columns] = True
-        observed[template].ask(list(asks.values())[template], columns)
-        if (answered := int(observed[template].counts.sum())) < (1 - MOST_MISSING) * asked[template].sum():
-            raise EngineError(
-                f"{list(asks)[template]!r} got answers to only {answered} of {asked[template].sum()} items. "
-                "Check the model's log."
-            )
+    def ask(queues: Mapping[int, list[np.ndarray]], count: int) -> None:
+        """Ask one round: `count` new items from each of these templates' queues."""
+        due = {n: np.concatenate([queue[~asked[n, queue]][:count] for queue in own]) for n, own in queues.items()}
+        prefetch({names[template]: bank.ids_of(columns) for template, columns in due.items()})
+        for template, columns in due.items():
+            asked[template, columns] = True
+            observed[template].ask(asks[names[template]], columns)
+            if (answered := int(observed[template].counts.sum())) < (1 - MOST_MISSING) * asked[template].sum():
+                raise EngineError(
+                    f"{names[template]!r} got answers to only {answered} of {asked[template].sum()} items. "
+                    "Check the model's log."
+                )
 
     def posterior() -> np.ndarray:
         scores = np.array([one.scores for one in observed])
@@ -120,9 +127,8 @@ def race(
     even = even or items >= max(map(len, parts))
     opening = items if even else int(OPENING * items)
     shared = int(SHARED * opening)
-    for template in range(len(asks)):
-        turn = template * (opening - shared)
-        ask(template, [np.r_[order[:shared], np.roll(order[shared:], -turn)] for order in orders], opening)
+    turns = {template: template * (opening - shared) for template in range(len(asks))}
+    ask({n: [np.r_[o[:shared], np.roll(o[shared:], -turn)] for o in orders] for n, turn in turns.items()}, opening)
     draws = posterior()
     for number in itertools.count():
         chances = chances_of_best(draws)
@@ -130,12 +136,12 @@ def race(
         order = unfinished[np.lexsort((-draws.mean(axis=0)[unfinished], -chances[unfinished]))]
         contenders = order[: max(2, (chances[order] >= CONTENDING * chances.max()).sum())]
         left = len(asks) * sum(min(items, len(part)) for part in parts) - int(asked.sum())
-        if even or not 0 < len(contenders) * len(parts) <= left:
+        if even or not 0 < len(contenders) * len(parts) <= left or (number and 2 * left < at_once):
             break
-        for template in contenders:
-            ask(template, orders, max(1, left // (max(1, ROUNDS - number) * len(contenders) * len(parts))))
+        to_go = max(1, min(ROUNDS - number, left // at_once))
+        ask(dict.fromkeys(contenders.tolist(), orders), max(1, left // (to_go * len(contenders) * len(parts))))
         draws = posterior()
-    return _standings(list(asks), draws, [int(one.counts.sum()) for one in observed])
+    return _standings(names, draws, [int(one.counts.sum()) for one in observed])
 
 
 def check_size(templates: int, items: int) -> None:

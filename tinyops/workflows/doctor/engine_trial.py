@@ -72,4 +72,4 @@ def compared(given: np.ndarray, expected: np.ndarray, dtype: str, reference: str
 
 
 def _answers(worker: Worker, source: Source, prompts: Sequence[Prompt]) -> list[Answer]:
-    return worker.answer(source, prompts, 0, lambda count: None)
+    return worker.answer(source, prompts)

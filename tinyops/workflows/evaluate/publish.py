@@ -42,6 +42,7 @@ def publish(
             result=result,
             metrics=metrics | {count_metric(kind): len(answers)},
             seconds=transcript.seconds if kind == "estimate" else {},
+            work=transcript.work if kind == "estimate" else {},
         )
         services.outbox.put(record, answers, prepared.bank.private)
 

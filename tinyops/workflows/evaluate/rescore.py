@@ -49,7 +49,8 @@ def _for_this_bank(settings: Settings, prepared: PreparedBank, record: Record, s
     is_banks_pick = not (stored.design and stored.design.baselines)
     if full and is_banks_pick and not is_unchanged:  # with every answer there, the bank can ask as it would a model
         count, seed = max(Counter(map(scenario_of.get, audit)).values(), default=0), audit_seed(settings, record.origin)
-        asked = measure(prepared.bank, lambda item_ids: [known[item] for item in item_ids], count, seed)
+        long = prepared.bank.long_scenarios(settings.long_output)
+        asked = measure(prepared.bank, lambda ids: [known[item] for item in ids], count, seed, one_round=long)
         answers, audit = answers_to(asked.answers, full), asked.audit
     design = stored.design and replace(stored.design, audit=audit)
     return replace(stored, answers=answers, audit=audit, opening=opening, full=full, design=design)

@@ -9,7 +9,7 @@ from typing import Any
 
 import xxhash
 
-from tinyops.answering.asker import Asker, Model
+from tinyops.answering.asker import Asker, Model, Trial
 from tinyops.answering.grading import Grading
 from tinyops.bank.bank import Bank
 from tinyops.checkpoints.locate import Source
@@ -68,32 +68,45 @@ class Scoring:
         """Ask any model the items that the bank picks. `advance` is told how many answers have come."""
         settings, effort, bank = self.services.settings, self.effort, self.prepared.bank
         asker = Asker(model, self.prepared.prompt_for, grading := Grading(settings), advance)
+        long, sampled, picked = bank.long_scenarios(settings.long_output), bank.sampled_scenarios, set[Trial]()
+
+        def in_trial(item: str, trial: int) -> Trial:
+            # A protocol that does not sample gives every trial the first one's answer.
+            return item, trial if bank.item(item).scenario in sampled else 0
+
+        def prefetch(item_ids: Sequence[str]) -> None:
+            # Under a width, each trial decides whether there is another.
+            trials = range(1 if effort.width else effort.samples)
+            asker.prefetch(in_trial(item, trial) for trial in trials for item in item_ids)
 
         def ask(item_ids: Sequence[str], trial: int) -> list[Evidence]:
-            # A protocol that does not sample gives every trial the first one's answer.
-            varying = [item for item in item_ids if trial and bank.item(item).scenario in bank.sampled_scenarios]
-            found = dict(zip([*item_ids, *varying], [*asker.ask(item_ids), *asker.ask(varying, trial)], strict=True))
-            return [found[item] for item in item_ids]
+            prefetch(item_ids)
+            picked.update(trials := [in_trial(item, trial) for item in item_ids])
+            return asker.ask_trials(trials)
 
+        if effort.full:  # the bank's picks then wait for nothing
+            prefetch([item.item_id for item in bank.items])
         width: dict[str, Any] = {"sample_width" if effort.samples > 1 else "width": effort.width}
         seed = audit_seed(settings, model.origin)
         others: dict[int, Step] = {}
         if settings.history and not (place.is_alone or effort.width):
             others, looks = self.history(place.run_id).around(place.step, model.origin.fingerprint)
-            asked = measure_sampled(
-                bank, ask, effort.samples, measure=partial(self._ask_along_run, place.step, others, looks, seed)
-            )[0]
+            along_run = partial(self._ask_along_run, place.step, others, looks, seed)
+            asked = measure_sampled(bank, ask, effort.samples, measure=along_run, one_round=long)[0]
         else:
-            asked = measure_sampled(bank, ask, effort.samples, audit=settings.audit, seed=seed, **width)[0]
+            asked = measure_sampled(
+                bank, ask, effort.samples, audit=settings.audit, seed=seed, one_round=long, **width
+            )[0]
         # With more trials a bank may pick other items, and those that it has dropped do not count.
-        counted = [one for one in asker.answers if one.item_id in asked.answers or one.failure]
+        counted = [one for one in asker.answers if (one.item_id, one.trial) in picked]
+        counted = [one for one in counted if one.item_id in asked.answers or one.failure]
         if effort.full:
             measure_sampled(bank, ask, effort.samples, full=True)
         opening, full = answers_to(asked.opening, counted), asker.answers if effort.full else ()
         transcript = Transcript(
             model.origin, place, counted, asked.audit, opening, full, effort.samples > 1, grading.counts
         )
-        return replace(transcript, design=asked.design, others=others)
+        return replace(transcript, design=asked.design, others=others, work=dict(model.work))
 
     def record(self, transcript: Transcript) -> Evaluation:
         """Summarise a transcript, and put its records in the outbox."""
@@ -123,12 +136,12 @@ class Scoring:
         return self._histories.setdefault(run_id, RunHistory(self.prepared.bank, self.services.run_log(run_id)))
 
     def _ask_along_run(
-        self, step: int, others: Mapping[int, Step], looks: int, seed: int, bank: Bank, ask: Ask, samples: int
+        self, step: int, others: Mapping[int, Step], looks: int, seed: int, bank: Bank, ask: Ask, **options: Any
     ) -> Result:
         """Ask as the run's history calls for. Only the answers and the design of what is returned count."""
         settings = self.services.settings
         estimator = RunEstimator(bank, settings.seed, settings.audit, settings.baseline_items)
-        measured = estimator.ask(ask, step, others, seed, samples)
+        measured = estimator.ask(ask, step, others, seed, **options)
         design = replace(measured.design, looks=looks)
         return replace(measured.alone, answers=measured.scores, audit=design.audit, opening=design.panel, design=design)
 

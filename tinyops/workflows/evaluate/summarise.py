@@ -31,6 +31,8 @@ class Evaluation(Result):
     """What repeated trials say, by scenario."""
     seconds: Mapping[str, float]
     """The time in `total`, and of that in `load` and in `model`."""
+    work: Mapping[str, int]
+    """The engine's sequential `steps` and computed `tokens`, where it counts them."""
 
     @property
     def headline(self) -> str:
@@ -54,6 +56,7 @@ class Evaluation(Result):
             "full": self.full and {name: found.score for name, found in self.full.with_mean.items()},
             "samples": {name: found.to_dict() for name, found in self.samples.items()},
             "seconds": self.seconds,
+            "work": self.work,
         }
 
 
@@ -73,6 +76,7 @@ def summarise(bank: Bank, transcript: Transcript) -> Evaluation:
         full=None if full is None else _flagged(full, diagnose(transcript.full)),
         samples={name: found for name, found in samples.items() if name in bank.sampled_scenarios},
         seconds=transcript.seconds,
+        work=transcript.work,
     )
 
 

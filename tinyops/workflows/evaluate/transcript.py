@@ -44,6 +44,8 @@ class Transcript:
     """How the run's history picked the items, if it did."""
     others: Mapping[int, Step] = field(default_factory=dict)
     """The run's other steps that it is estimated with."""
+    work: Mapping[str, int] = field(default_factory=dict)
+    """As in `Record.work`."""
 
 
 def answers_to(item_ids: Iterable[str], answers: Iterable[Answer]) -> list[Answer]:
