@@ -77,9 +77,26 @@ def test_the_fingerprint_changes_with_any_one_weight(dtype):
     assert len(set(seen)) == len(seen)
 
 
-def test_of_a_frozen_reference_and_a_policy_the_policy_is_scored():
-    module = torch.nn.ModuleDict({"reference": tiny_model().requires_grad_(False), "policy": tiny_model(seed=1)})
-    assert language_model(module)[0] == "policy"
+def test_of_several_models_the_one_that_learns_is_scored():
+    parts = {"reference": tiny_model().requires_grad_(False).train(), "teacher": tiny_model(), "own": tiny_model()}
+    with pytest.raises(InputError, match="Give one as `model`"):
+        language_model(torch.nn.ModuleDict(parts))
+    assert language_model(torch.nn.ModuleDict(parts | {"own": parts["own"].train()})) is parts["own"]
+
+
+def test_the_scripts_hooks_and_observers_see_nothing():
+    model = tiny_model()
+    model.model.norm = torch.nn.Sequential(model.model.norm, torch.ao.quantization.FakeQuantize())
+    model.model.layers[0].self_attn.register_forward_pre_hook(refuse)
+    before = {name: buffer.tolist() for name, buffer in model.named_buffers()}
+    scored(model)
+    assert {name: buffer.tolist() for name, buffer in model.named_buffers()} == before
+
+
+def test_a_model_that_was_cast_as_a_whole_answers_as_its_checkpoint(tmp_path):
+    (model := tiny_model().to(torch.bfloat16)).save_pretrained(tmp_path)
+    saved = type(model).from_pretrained(tmp_path, dtype=torch.float32)
+    assert scored(model) == pytest.approx(plain_log_likelihood(saved, REQUEST), abs=1e-4)
 
 
 def test_what_cannot_be_brought_together_is_refused_with_the_way_that_works():

@@ -4,6 +4,7 @@ import json
 import random
 import re
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -12,7 +13,8 @@ from transformers import AutoModelForCausalLM, EarlyStoppingCallback, Trainer, T
 import tinyops
 from tests.banks import points, steps, tiny_items
 from tests.models import CORPUS, save_tiny, tiny_model, tiny_tokenizer
-from tests.trackers import tensorboard_points, wandb_points
+from tests.processes import wait_until
+from tests.trackers import tensorboard_points, tensorboard_view, wandb_points
 from tinyops.errors import InputError
 from tinyops.integrations.transformers import TinyopsCallback
 from tinyops.protocols.protocol import Protocol
@@ -88,6 +90,15 @@ def test_the_readmes_line_under_trl_reaches_wandb_and_tensorboard(
     losses = [one for one in state["log_history"] if "loss" in one]
     assert all("entropy" in one for one in losses)
     assert points(services, run_id, "loss") == [(step, losses[step - 1]["loss"]) for step in (1, 2, 3, 4)]
+
+
+def test_tensorboard_shows_every_score_though_the_newest_comes_first(tmp_path, monkeypatch):
+    late = [[], [(4, {"mean/gp_irt": 0.5})], [(2, {"mean/gp_irt": 0.25})]]
+    monkeypatch.setattr("tinyops.integrations.places.Companion", Mock())
+    monkeypatch.setattr("tinyops.integrations.places.BesideTrainer.new_scores", lambda _: late.pop(0) if late else [])
+    trainer_for(tmp_path, [TinyopsCallback("starter", devices="cpu")], report_to="tensorboard").train()
+    with tensorboard_view(next(tmp_path.glob("runs/*"))) as shown:
+        wait_until(lambda: shown(".", f"eval/{MEAN}") == [(2, 0.25), (4, 0.5)], seconds=30)
 
 
 def test_scores_choose_the_best_checkpoint_and_stop_training_even_if_one_fails(tmp_path):

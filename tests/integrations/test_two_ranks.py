@@ -24,7 +24,7 @@ def trained(tmp_path_factory, tiny_bank):
     """The jobs' folder, their runs, and what each rank wrote down."""
     folder, store = tmp_path_factory.mktemp("ranks"), Services(load_settings()).store
     save_tiny(folder / "base", attention_dropout=0.3)
-    runs = {name: store.new_run(name) for name in [*JOBS, "fsdp-faults", "fsdp-lora-watched"]}
+    runs = {name: store.new_run(name) for name in [*JOBS, "fsdp-faults", "lightning-watched"]}
     command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", 2, "--master-addr", "127.0.0.1"]
     command += ["--master-port", free_port(), Path(__file__).with_name("two_ranks.py")]
     with running([*command, folder, tiny_bank, json.dumps(runs)], folder / "log", {"GLOO_SOCKET_IFNAME": "lo"}) as job:
@@ -39,34 +39,34 @@ def test_weights_and_random_states_end_as_they_do_without_scoring(trained, name)
         assert scored == without
 
 
-@pytest.mark.parametrize("name", JOBS)
-def test_the_answers_are_those_of_the_saved_checkpoint(trained, services, tiny_bank, name):
-    folder, runs, _ = trained
-    wait_until(lambda: steps(services, runs[name]) == [0, 2, 4])
-    checkpoint = folder / name / "checkpoint-4"
-    (saved,) = evaluate_all(services, [checkpoint], BankOptions(tiny_bank), effort=Effort(full=True))
-    theirs, ours = services.run_log(saved.run_id), services.run_log(runs[name])
+def check_answers(services, bank, run_id, checkpoint):
+    """The run's last answers are those of `eval` of the checkpoint, and not those of its first step."""
+    (saved,) = evaluate_all(services, [checkpoint], BankOptions(bank), effort=Effort(full=True))
+    theirs, ours = services.run_log(saved.run_id), services.run_log(run_id)
     expected = {answer.item_id: answer for answer in theirs.answers(theirs.records("full")[0])}
-    first, _, last = ({one.item_id: one for one in ours.answers(record)} for record in ours.records())
+    first, *_, last = ({one.item_id: one for one in ours.answers(record)} for record in ours.records())
     assert {answer.scenario for answer in last.values()} == {"colours", "sums"}
     for item, answer in last.items():
         assert (answer.prompt, answer.output) == (expected[item].prompt, expected[item].output)
         assert answer.log_likelihoods == pytest.approx(expected[item].log_likelihoods, abs=1e-3)
-    assert any(answer.output != first[item].output for item, answer in last.items())
+    assert any(last[item].output != first[item].output for item in last.keys() & first.keys())
 
 
-def test_a_watcher_scores_a_loras_shards_as_the_trainer_does(trained, services):
-    watched, live = (services.run_log(trained[1][name]) for name in ("fsdp-lora-watched", "fsdp-lora"))
-    assert wait_until(lambda: steps(services, watched.run_id)) == [4]
-    ours, theirs = ({one.item_id: one for one in log.answers(log.records()[-1])} for log in (watched, live))
-    shared = ours.keys() & theirs.keys()
-    assert len(shared) > 20
-    for item in shared:
-        assert ours[item].output == theirs[item].output
-        assert ours[item].log_likelihoods == pytest.approx(theirs[item].log_likelihoods, abs=1e-3)
+@pytest.mark.parametrize("name", JOBS)
+def test_the_answers_are_those_of_the_saved_checkpoint(trained, services, tiny_bank, name):
+    folder, runs, _ = trained
+    wait_until(lambda: steps(services, runs[name]) == [0, 2, 4])
+    check_answers(services, tiny_bank, runs[name], folder / name / "checkpoint-4")
 
 
-def test_the_ranks_share_the_items(trained):
+def test_a_watcher_scores_lightnings_sharded_lora(trained, services, tiny_bank):
+    folder, runs, _ = trained
+    wait_until(lambda: steps(services, runs["lightning-watched"]) == [2, 4])
+    check_answers(services, tiny_bank, runs["lightning-watched"], folder / "lightning-watched" / "checkpoint-4")
+
+
+def test_the_ranks_share_the_items_without_ray(trained):
+    assert not any(rank["ray"] for rank in trained[2])
     first, second = (rank["requests"] for rank in trained[2])
     assert second == pytest.approx(first, rel=0.1)
 

@@ -7,11 +7,13 @@ from pathlib import Path
 
 import lightning
 import numpy as np
+import ray
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 import xxhash
 from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.strategies import ModelParallelStrategy
 from peft import LoraConfig, get_peft_model
 from torch.distributed.checkpoint.state_dict import StateDictOptions, get_model_state_dict
 from torch.distributed.device_mesh import init_device_mesh
@@ -46,6 +48,12 @@ def outcome(model):
     return [xxhash.xxh3_64_hexdigest(weights), random.random(), np.random.random(), float(torch.rand(1))]  # noqa: NPY002
 
 
+def shard(model, mesh):
+    for layer in (part for part in list(model.modules()) if type(part).__name__ == "LlamaDecoderLayer"):
+        fully_shard(layer, mesh=mesh)
+    fully_shard(model, mesh=mesh)
+
+
 def with_ddp(name, scored):
     model = new_model("lora" in name)
     options = {"max_steps": STEPS, "save_steps": 2, "per_device_train_batch_size": 2, "learning_rate": 0.02}
@@ -64,29 +72,33 @@ def with_lightning(name, scored):
         def training_step(self, batch):
             return self.model(**batch).loss
 
+        def configure_model(self):
+            if "watched" in name:
+                shard(self.model, self.device_mesh["data_parallel"])
+
         def configure_optimizers(self):
             return torch.optim.AdamW(self.parameters(), lr=0.02)
 
     lightning.seed_everything(0)
     callbacks = [ModelCheckpoint(folder / name, every_n_train_steps=2)]
-    callbacks += [LightningCallback(bank, devices="trainer", run_id=runs[name], wait=False)] * scored
-    options = {"accelerator": "cpu", "devices": 2, "strategy": "ddp", "logger": False, "enable_progress_bar": False}
+    callbacks += [
+        LightningCallback(bank, devices="cpu" if "watched" in name else "trainer", run_id=runs[name], wait=False)
+    ] * scored
+    options = {"accelerator": "cpu", "devices": 2, "default_root_dir": folder / name, "logger": False}
+    options["strategy"] = ModelParallelStrategy(2, 1) if "watched" in name else "ddp"
     trainer = lightning.Trainer(max_steps=STEPS, callbacks=callbacks, **options)
     trainer.fit(module := Module(), torch.utils.data.DataLoader(TEXTS, batch_size=2))
+    state = whole(module.model)
     if not dist.get_rank():
-        module.model.save_pretrained(folder / name / f"checkpoint-{STEPS}")
+        module.model.save_pretrained(folder / name / f"checkpoint-{STEPS}", state_dict=state)
     return outcome(module.model)
 
 
 def with_fsdp(name, scored):
-    model, mesh = new_model("lora" in name), init_device_mesh("cpu", (2,))
-    for layer in (part for part in list(model.modules()) if type(part).__name__ == "LlamaDecoderLayer"):
-        fully_shard(layer, mesh=mesh)
-    fully_shard(model, mesh=mesh)
+    shard(model := new_model("lora" in name), init_device_mesh("cpu", (2,)))
     optimizer = torch.optim.AdamW([one for one in model.parameters() if one.requires_grad], lr=0.02)
     random.seed(0), np.random.seed(0)  # noqa: NPY002
-    place = {"devices": "cpu"} if "watched" in name else {"every": 2}
-    scorer = scored and tinyops.Scorer(folder / name, bank, runs[name], model=model, tokenizer=tokenizer, **place)
+    scorer = scored and tinyops.Scorer(folder / name, bank, runs[name], model=model, tokenizer=tokenizer, every=2)
     for step in range(1, STEPS + 1):
         batch = TEXTS[2 * step + dist.get_rank()]["input_ids"][None]
         model(batch, labels=batch).loss.backward()
@@ -95,17 +107,9 @@ def with_fsdp(name, scored):
         if scorer:
             with_faults(step if "faults" in name else None, lambda step=step: scorer.after_step(step))
     ending = outcome(model)
-    if scorer and "watched" in name:
-        dcp.save({"model": get_model_state_dict(model)}, checkpoint_id=folder / name / f"shards-{STEPS}" / "model")
-        scorer.score(folder / name / f"shards-{STEPS}", STEPS)
     if scorer:
         scorer.close(wait=False)
-        state = whole(model)
-        if not dist.get_rank():
-            plain = new_model("lora" in name)
-            plain.load_state_dict(state)
-            plain.save_pretrained(folder / name / f"checkpoint-{STEPS}")
-            tokenizer.save_pretrained(folder / name / f"checkpoint-{STEPS}")
+        dcp.save({"model": get_model_state_dict(model)}, checkpoint_id=folder / name / f"checkpoint-{STEPS}")
     return ending
 
 
@@ -129,5 +133,7 @@ InMemoryEngine.log_likelihoods = lambda self, requests, run=InMemoryEngine.log_l
 )
 jobs = {"ddp": with_ddp, "fsdp": with_fsdp, "lightning": with_lightning}
 found = {name: [jobs[name.partition("-")[0]](name, scored) for scored in (False, True)] for name in runs}
-(folder / f"rank-{dist.get_rank()}.json").write_text(json.dumps({"jobs": found, "requests": len(asked)}))
+(folder / f"rank-{dist.get_rank()}.json").write_text(
+    json.dumps({"jobs": found, "requests": len(asked), "ray": ray.is_initialized()})
+)
 dist.destroy_process_group()

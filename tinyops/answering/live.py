@@ -25,7 +25,7 @@ from tinyops.settings import Settings
 
 def encoder_for(module: Any, tokenizer: Any, settings: Settings) -> Encoder:
     """Return the encoder of a model in memory. It has a tokenizer of its own, since a call resets one's padding."""
-    model = language_model(module)[1]
+    model = language_model(module)
     return Encoder(copy.deepcopy(tokenizer), model.config, settings.max_length, model.generation_config.eos_token_id)
 
 
@@ -36,7 +36,7 @@ class LiveModel:
 
     def __init__(self, module: Any, tokenizer: Any, name: str, settings: Settings, ranks: Ranks) -> None:
         check_can_twin(module)
-        self._module, self._name, self._ranks = module, name, ranks
+        self._module, self._name, self._ranks = language_model(module), name, ranks
         self._settings = resolve_auto(settings.model_copy(update={"engine": REFERENCE_ENGINE}))
         self._encoder = encoder_for(module, tokenizer, settings)
         self._batch_sizes = BatchSizes(

@@ -15,6 +15,8 @@ from safetensors import SafetensorError, safe_open
 from tinyops.errors import CheckpointError, InputError, first_line
 from tinyops.privacy import without_logins
 
+DESCRIPTION = "_tinyops_model"
+"""Beside sharded checkpoints, a callback writes their configuration and tokenizer to this folder."""
 CONFIG = "config.json"
 ADAPTER_CONFIG = "adapter_config.json"
 TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", "tekken.json", "tiktoken.model")

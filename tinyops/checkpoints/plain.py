@@ -8,6 +8,7 @@ from tinyops.checkpoints.files import (
     ADAPTER_CONFIG,
     CONFIG,
     COPY_AGAIN,
+    DESCRIPTION,
     SHARD_METADATA,
     Files,
     copy_configuration,
@@ -49,6 +50,8 @@ def make_plain(name: str, folder: Path, files: Files, output: Path, settings: Se
     """Write the checkpoint's model to `output`, and return what is there. The checkpoint is only read."""
     before = list_files(folder)
     homes = [folder / inner for inner in small_file_folders(files)]
+    if not settings.base_model and (described := Path(name).absolute().parent / DESCRIPTION).is_dir():
+        homes.append(described)
     if settings.convert_command:
         check_files(folder, files)
         # A checkpoint that is one file lies in a folder once it is held or downloaded.

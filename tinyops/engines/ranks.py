@@ -8,9 +8,11 @@ from typing import Any
 import torch.distributed as dist
 
 from tinyops.engines.engine import Completion, Engine, GenerationRequest, ScoreRequest
-from tinyops.errors import EngineError, OutOfMemoryError, TinyopsError, first_line, is_out_of_memory
+from tinyops.errors import EngineError, InputError, OutOfMemoryError, TinyopsError, first_line, is_out_of_memory
 from tinyops.progress import log
 
+LONGEST_MEETING = timedelta(minutes=5)
+"""For all ranks to arrive at the start."""
 LONGEST_WAIT = timedelta(days=1)
 """For the slowest rank. One that dies ends the wait at once, as its connections close."""
 
@@ -25,7 +27,7 @@ class Ranks:
     def __init__(self) -> None:
         is_distributed = dist.is_available() and dist.is_initialized()
         self.rank, self.count = (dist.get_rank(), dist.get_world_size()) if is_distributed else (0, 1)
-        self._group: Any = dist.new_group(backend="gloo", timeout=LONGEST_WAIT) if self.count > 1 else None
+        self._group: Any = _meet() if self.count > 1 else None
 
     def together[Value](self, work: Callable[[], Value]) -> list[Value]:
         """Do the work on every rank, and return all results. If it fails on any, all raise the same error."""
@@ -54,6 +56,18 @@ class Ranks:
             if is_out_of_memory(error):
                 return OutOfMemoryError(f"Rank {self.rank} ran out of memory: {first_line(error)}.")
             return EngineError(f"Rank {self.rank} failed with {type(error).__name__}: {first_line(error)}.")
+
+
+def _meet() -> Any:
+    try:
+        group: Any = dist.new_group(backend="gloo", timeout=LONGEST_MEETING)
+    except RuntimeError as error:
+        raise InputError(
+            f"The ranks did not meet: {first_line(error)}. To score in the trainer, every rank needs the callback or "
+            "Scorer. Across nodes, GLOO_SOCKET_IFNAME may have to name the network interface that connects them."
+        ) from error
+    group.set_timeout(LONGEST_WAIT)
+    return group
 
 
 class SplitEngine(Engine):

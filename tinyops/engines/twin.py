@@ -16,6 +16,7 @@ from torch.distributed.fsdp import FSDPModule, FullyShardedDataParallel
 from torch.distributed.tensor import DTensor, Replicate, Shard
 from torch.nn import Module, Parameter
 from transformers import GenerationMixin, PreTrainedConfig, PreTrainedModel
+from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
 from tinyops.checkpoints.adapters import check_supported
 from tinyops.errors import InputError
@@ -26,16 +27,23 @@ _WRAPPED = ("_orig_mod", "_checkpoint_wrapped_module")
 _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
-def language_model(module: Module) -> tuple[str, Any]:
-    """Return the transformers model within any wrappers, and its name there. Of several, it is the one that learns."""
-    found = [
-        (name, part)
-        for name, part in module.named_modules()
-        if isinstance(part, PreTrainedModel) and isinstance(part, GenerationMixin)
-    ]
-    if not found:
+def language_model(module: Module) -> Any:
+    """Return the transformers model within any wrappers. Of several, it is the one that is being trained."""
+    if not (found := list(_language_models(module))):
         raise InputError(f"{type(module).__name__} holds no transformers language model that can generate text.")
-    return max(found, key=lambda pair: any(parameter.requires_grad for parameter in pair[1].parameters()))
+    signs = {model: (any(one.requires_grad for one in model.parameters()), model.training) for model in found}
+    first, *others = (model for model in signs if signs[model] == max(signs.values()))
+    if others:
+        raise InputError(f"{type(module).__name__} holds several models that can learn. Give one as `model`.")
+    return first
+
+
+def _language_models(module: Module) -> Iterator[Module]:
+    if isinstance(module, PreTrainedModel) and isinstance(module, GenerationMixin):
+        yield module
+    else:
+        for child in module.children():
+            yield from _language_models(child)
 
 
 def adapter_configs(module: Module) -> list[Any]:
@@ -45,13 +53,14 @@ def adapter_configs(module: Module) -> list[Any]:
 
 
 def is_sharded(module: Module) -> bool:
-    """Say whether either version of FSDP has sharded the model."""
-    return any(isinstance(part, FSDPModule | FullyShardedDataParallel) for part in module.modules())
+    """Say whether the model's weights are spread over the ranks, so that it may be saved as shards."""
+    is_wrapped = any(isinstance(part, FullyShardedDataParallel) for part in module.modules())
+    return is_wrapped or any(isinstance(parameter, DTensor) for parameter in module.parameters())
 
 
 def check_can_twin(module: Module) -> None:
     """Refuse a model whose weights cannot be brought together here, or that is more than its weights."""
-    model = language_model(module)[1]
+    model = language_model(module)
     for config in adapter_configs(module):
         check_supported(type(model).__name__, config.to_dict())
     if cause := next(_obstacles(module, model), None):
@@ -65,9 +74,12 @@ def _obstacles(module: Module, model: Module) -> Iterator[str]:
     if any(isinstance(part, FullyShardedDataParallel) for part in module.modules()):
         yield "the first FSDP (FSDP2 works)"
     if spread := [parameter for parameter in parameters if isinstance(parameter, DTensor)]:
+        has_fsdp = any(isinstance(part, FSDPModule) for part in module.modules())
         kinds = ([type(one) for one in parameter.placements if type(one) is not Replicate] for parameter in spread)
-        if not is_sharded(module) or any(one not in ([], [Shard]) for one in kinds):
+        if not has_fsdp or any(one not in ([], [Shard]) for one in kinds):
             yield "tensor or expert parallelism"
+    if any(str(getattr(one, "__module__", "")).startswith("deepspeed") for one in ALL_ATTENTION_FUNCTIONS.values()):
+        yield "DeepSpeed's sequence parallelism"
     if len(devices := set(map(_device, parameters))) > 1 or torch.device("meta") in devices:
         yield "a device map or offloading"
 
@@ -92,7 +104,7 @@ class Twin:
 
     @torch.no_grad()
     def __init__(self, module: Module, dtype: torch.dtype) -> None:
-        original = language_model(module)[1]
+        original = language_model(module)
         self._gatherings: list[_Gathering] = []
         self._copies: dict[int, Any] = {}
         self._device = _device(next(original.parameters()))
@@ -100,6 +112,10 @@ class Twin:
         # Loading keeps these in float32 too.
         self._exact = ("lora_", *(getattr(original, "_keep_in_fp32_modules_strict", None) or ()))
         self.model = model = self._module(original, "").eval()
+        for part in model.modules():
+            # Casting a whole model rounds its rotary frequencies, which are not saved, so loading computes them anew.
+            if getattr(part, "original_inv_freq", torch.empty(0)).element_size() < 4:
+                model._init_weights(part.float())
         for config in (one for one in self._copies.values() if isinstance(one, PreTrainedConfig)):
             config.output_attentions = config.output_hidden_states = config.output_router_logits = False
         if "flash" in str(model.config._attn_implementation):  # it takes no mask, and a token tree needs one
@@ -132,7 +148,7 @@ class Twin:
             if isinstance(value, PreTrainedConfig):
                 vars(twin)[name] = copy.deepcopy(value, self._copies)
             elif name in ("_forward_hooks", "_forward_pre_hooks"):
-                vars(twin)[name] = type(value)((key, hook) for key, hook in value.items() if not _communicates(hook))
+                vars(twin)[name] = type(value)((key, hook) for key, hook in value.items() if _is_built_in(hook, kind))
             elif not (callable(value) and hasattr(kind, name)):  # a patched method would call the original module
                 vars(twin)[name] = copy.copy(value) if isinstance(value, dict | list | set) else value
         for name, child in module._modules.items():
@@ -142,7 +158,7 @@ class Twin:
                 self._copies[id(parameter)] = self._parameter(parameter, f"{path}.{name}")
             twin._parameters[name] = self._copies.get(id(parameter))
         for name, buffer in module._buffers.items():
-            twin._buffers[name] = None if buffer is None else buffer.to(self._device)
+            twin._buffers[name] = None if buffer is None else buffer.to(self._device, copy=bool(self._dtype))
         return twin
 
     def _parameter(self, parameter: torch.Tensor, path: str) -> torch.Tensor:
@@ -174,5 +190,7 @@ def _device(parameter: torch.Tensor) -> torch.device:
     return parameter.device
 
 
-def _communicates(hook: Callable[..., Any]) -> bool:
-    return str(getattr(getattr(hook, "func", hook), "__module__", "")).startswith("torch.distributed")
+def _is_built_in(hook: Callable[..., Any], module_class: type) -> bool:
+    """Say whether loading a checkpoint would add the hook too. Others may keep statistics, or talk to other ranks."""
+    home = str(getattr(getattr(hook, "func", hook), "__module__", ""))
+    return home.startswith("torch.nn.") or home == module_class.__module__

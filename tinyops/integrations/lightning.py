@@ -5,11 +5,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
+import torch.distributed.checkpoint as dcp
 from lightning.pytorch import Callback
 from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 from lightning.pytorch.loggers import MLFlowLogger, TensorBoardLogger
+from torch.distributed._shard.sharded_tensor import ShardedTensor
+from torch.distributed.tensor import DTensor
 
 from tinyops.engines.twin import language_model
+from tinyops.errors import CheckpointError, InputError
 from tinyops.integrations.harmless import harmless
 from tinyops.integrations.scorer import Scorer, callback_devices
 
@@ -43,6 +47,7 @@ class TinyopsCallback(Callback):
         self._exported: int | None = None
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
+        self._model = language_model(self._options.get("model", pl_module))
         found: dict[str, Any] = {"model": pl_module}
         found["tokenizer"] = getattr(pl_module, "tokenizer", getattr(trainer.datamodule, "tokenizer", None))
         found |= {"start": trainer.global_step, "trainer_gpus": trainer.device_ids}
@@ -51,12 +56,13 @@ class TinyopsCallback(Callback):
                 found |= {"run_id": logger.run_id, "tracking_uri": logger.experiment.tracking_uri}
         self._folder, self._step = Path(trainer.default_root_dir), trainer.global_step
         scorer = Scorer(self._folder, self._bank, **found | self._options | callback_devices(self._options))
-        self._monitored = {
-            scorer.check_metric(callback.monitor, "monitor"): -_WORST if callback.mode == "max" else _WORST
-            for callback in trainer.callbacks
-            if isinstance(callback, EarlyStopping | ModelCheckpoint)
-            if (callback.monitor or "").startswith(f"{scorer.series}/")
-        }
+        deciders = (one for one in trainer.callbacks if isinstance(one, EarlyStopping | ModelCheckpoint))
+        for decider in (one for one in deciders if (one.monitor or "").startswith(f"{scorer.series}/")):
+            if getattr(decider, "_train_time_interval", None):
+                scorer.close(wait=False)
+                raise InputError("A save by the clock cannot monitor a score of tinyops'. Use every_n_train_steps.")
+            worst = -_WORST if decider.mode == "max" else _WORST
+            self._monitored[scorer.check_metric(decider.monitor, "monitor")] = worst
         self._scorer = scorer
         self._report(trainer)
 
@@ -78,17 +84,18 @@ class TinyopsCallback(Callback):
         self._score_for_monitors(trainer)
 
     def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
-        if not (self._scorer and self._scorer.active):
-            return
-        if self._scorer.in_trainer:
+        if self._scorer and self._scorer.in_trainer:
             self._scorer.score(step=trainer.global_step)
             self._report(trainer)
-        elif trainer.global_step != self._exported:  # Lightning saves a step once for its best and its last checkpoint
+        # Lightning saves a step once for each of its best and last checkpoints.
+        elif self._scorer and trainer.global_step != self._exported:
             self._exported = step = trainer.global_step
+            export = self._folder / f"_tinyops_step-{step}"
             with harmless(f"write out step {step}"):
-                export = _export(pl_module, checkpoint["state_dict"], self._folder / f"_tinyops_step-{step}")
-                self._scorer.score(export, step, move=True)
-                shutil.rmtree(export, ignore_errors=True)  # still there if there was no room to hold it
+                _export(pl_module, self._model, checkpoint["state_dict"], export, trainer.is_global_zero)
+                if trainer.is_global_zero:
+                    self._scorer.score(export, step, move=True)
+                    shutil.rmtree(export, ignore_errors=True)  # still there if there was no room to hold it
 
     def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
         # Only some ranks may have failed, so a checkpoint that is saved now must not make them wait for the others.
@@ -126,11 +133,16 @@ def _steps_between_saves(trainer: Any) -> list[int]:
     return [steps for saver in trainer.checkpoint_callbacks if (steps := getattr(saver, "_every_n_train_steps", 0))]
 
 
-def _export(module: Any, state: dict[str, Any], folder: Path) -> Path:
-    """Write out the language model from a checkpoint's state, which the strategy has gathered from all ranks."""
-    name = language_model(module)[0]  # an adapter is saved by the outermost PEFT wrapper around it
-    wrappers = (name.rsplit(".", depth)[0] for depth in range(name.count("."), -1, -1))
-    name = next((one for one in wrappers if hasattr(module.get_submodule(one), "peft_config")), name)
+def _export(module: Any, model: Any, state: dict[str, Any], folder: Path, is_first_rank: bool) -> None:
+    """Write out the language model from a checkpoint's state. If that is sharded, every rank writes its part."""
+    # An adapter is saved by the outermost PEFT wrapper around the model.
+    holders = (pair for pair in module.named_modules() if pair[1] is model or hasattr(pair[1], "peft_config"))
+    name, holder = next((name, part) for name, part in holders if model in part.modules())
     own = {key.removeprefix(f"{name}."): tensor for key, tensor in state.items() if key.startswith(f"{name}.")}
-    module.get_submodule(name).save_pretrained(folder, state_dict=own)
-    return folder
+    if any(isinstance(tensor, DTensor | ShardedTensor) for tensor in own.values()):
+        try:
+            dcp.save({"model": own}, checkpoint_id=folder)
+        except dcp.CheckpointException as error:  # it is no `Exception`, and is raised on every rank
+            raise CheckpointError(str(next(iter(error.failures.values()))[0])) from None
+    elif is_first_rank:
+        holder.save_pretrained(folder, state_dict=own)

@@ -12,6 +12,7 @@ from typing import Any
 from transformers import AutoTokenizer, GenerationConfig
 
 from tinyops.answering.live import LiveModel, encoder_for
+from tinyops.checkpoints.files import DESCRIPTION
 from tinyops.checkpoints.holding import Holding
 from tinyops.checkpoints.saved import describe_saved
 from tinyops.engines.ranks import Ranks
@@ -29,7 +30,6 @@ from tinyops.workflows.training.live import LiveScoring
 from tinyops.workflows.training.plan import Plan, Watching, checked, graders_of, open_training, owner_for
 
 Scores = list[tuple[int, dict[str, float]]]
-DESCRIPTION = "_tinyops_model"
 # An engine that saw these would try to join the trainer's process group.
 _TRAINERS_VARIABLES = ("RANK", "LOCAL_", "WORLD_SIZE", "GROUP_", "ROLE_", "MASTER_", "TORCHELASTIC_", "ACCELERATE_")
 
@@ -53,7 +53,7 @@ class Training:
     @property
     def origin(self) -> str:
         """The name of the model that training began from, if it is known."""
-        return self.settings.base_model or ("" if self.model is None else language_model(self.model)[1].name_or_path)
+        return self.settings.base_model or ("" if self.model is None else language_model(self.model).name_or_path)
 
 
 class InTrainer:
@@ -81,6 +81,7 @@ class InTrainer:
     def score(self, checkpoint: str | Path | None, step: int, move: bool) -> dict[str, float]:
         """Return the metrics of the model as it is now. A step is scored once, however often a trainer saves it."""
         if step != self._last[0]:
+            self._last = step, {}  # so that this rank does not try again alone
             self._keep(step, self._live.score(step))
         if checkpoint is not None:
             with harmless(f"note where step {step} is saved"):
@@ -106,6 +107,8 @@ class InTrainer:
 
     def _start(self, training: Training) -> None:
         prepared, self._run_id = training.open(self._services)
+        if is_sharded(training.model):
+            _write_description(training)
         self._scoring = Scoring(self._services, prepared)
         self._scoring.history(self._run_id).take_over(training.start)
         self._companion = _companion(Plan(self._run_id, prepared.bank), training.settings, CUDA_VISIBLE_DEVICES="")
@@ -187,7 +190,7 @@ def _try_prompts(prepared: PreparedBank, training: Training) -> None:
 
 def _write_description(training: Training) -> str:
     """Write what shards lack, the model's configuration and tokenizer, beside the checkpoints. Return the folder."""
-    folder, model = str(training.folder / DESCRIPTION), language_model(training.model)[1]
+    folder, model = str(training.folder / DESCRIPTION), language_model(training.model)
     shutil.rmtree(folder, ignore_errors=True)  # an earlier training's
     ending = GenerationConfig(eos_token_id=model.generation_config.eos_token_id)
     for part in (model.config, ending, _tokenizer(training), *adapter_configs(training.model)[:1]):

@@ -100,7 +100,7 @@ class Scorer:
             training = Training(Path(folder).absolute(), choice, run_id, chosen, model, tokenizer, start)
             if self.in_trainer:
                 self._place = InTrainer(training)
-            elif not int(os.getenv("RANK") or os.getenv("LOCAL_RANK") or 0):
+            elif not _rank():
                 self._place = BesideTrainer(training, devices, trainer_gpus)
         self._is_open, self._logs_loss = True, not run_id
 
@@ -242,6 +242,13 @@ def _number(value: Any) -> float:
         return math.nan if isinstance(value, str) else float(value.item() if hasattr(value, "item") else value)
     except TypeError, ValueError, RuntimeError:
         return math.nan
+
+
+def _rank() -> int:
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_initialized():  # Slurm sets neither variable
+        return distributed.get_rank()
+    return int(os.getenv("RANK") or os.getenv("LOCAL_RANK") or 0)
 
 
 def _has_other_ranks() -> bool:

@@ -6,6 +6,8 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any
 
+import torch
+
 from tinyops.answering.live import LiveModel
 from tinyops.engines.ranks import Ranks
 from tinyops.errors import BankError, GradingError, InputError, TinyopsError
@@ -39,7 +41,8 @@ class LiveScoring:
         """Return the step's metrics on every rank, or none if it has failed. Only the first step may raise."""
         start, is_open = perf_counter(), False
         try:
-            with undisturbed():
+            # A loop may call from within its own autocast, which `tinyops eval` does not have.
+            with undisturbed(), torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
                 try:
                     self._model.open(step)
                     is_open = True
