@@ -12,18 +12,14 @@ import time
 from pathlib import Path
 
 import lm_eval
-import pandas as pd
 import torch
 from lm_eval.models.huggingface import HFLM
 from lm_eval.tasks import TaskManager
-from real import MODEL, bank_folder
+from real import MODEL, bank_folder, task_for
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import tinyops
-from tinyops.bank.ref import BankRef
 from tinyops.settings import load_settings
-from tinyops.workflows.banks.prepare import PreparedBank
-from tinyops.workflows.harness.export import export_anchors
 from tinyops.workflows.services import Services
 
 EVALUATIONS, PEER_BATCH = 4, 4
@@ -46,11 +42,7 @@ with tempfile.TemporaryDirectory() as scratch:
             assert scorer.score(step=step)
             pauses.append(time.perf_counter() - start)
     ours = log.records()[-1].result.answers
-    table = pd.DataFrame(
-        [{"item_id": item, "scenario": bank.item(item).scenario, **bank.item(item).fields} for item in ours]
-    )
-    same = tinyops.new_bank(table, protocol=bank.protocols)
-    (task,) = export_anchors(PreparedBank(same, BankRef.of_object()), Path(scratch, "task")).tasks
+    task = task_for(bank, ours, Path(scratch, "task"))
     manager = TaskManager(include_path=f"{scratch}/task", include_defaults=False)
     peer = HFLM(model.eval(), tokenizer=tokenizer, batch_size=PEER_BATCH)
     start = time.perf_counter()

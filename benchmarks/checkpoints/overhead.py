@@ -12,6 +12,7 @@ import tempfile
 from pathlib import Path
 from statistics import fmean
 
+from real import bank_folder
 from speed import CASES, WARM_UP, watched
 
 CHECKPOINTS = 3
@@ -22,7 +23,8 @@ def main(engine: str, dtype: str, *names: str) -> None:
         os.environ.update(TINYOPS_ENGINE=engine, TINYOPS_DTYPE=dtype, TINYOPS_CACHE="false", TINYOPS_BASELINE_ITEMS="0")
         os.environ.update(MLFLOW_TRACKING_URI=f"sqlite:///{scratch}/mlflow.db", TINYOPS_STATE_DIR=scratch)
         for name in names or CASES:
-            waits, working, _ = watched(CASES[name]._replace(checkpoints=CHECKPOINTS), Path(scratch, name))
+            waits, log = watched(bank_folder(CASES[name].matrix, CASES[name].shots), CHECKPOINTS, Path(scratch, name))
+            working = [sum(record.seconds.values()) for record in log.records()]
             whole, outside = fmean(waits[WARM_UP:]), fmean(waits[WARM_UP:]) - fmean(working[WARM_UP:])
             print(f"{name}: {whole:.2f} s, and {outside:.2f} s or {outside / whole:.1%} outside", flush=True)
 

@@ -3,12 +3,19 @@
 import json
 import os
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
+
+import pandas as pd
 
 import tinyops
 from tinyops.bank.bank import Bank
+from tinyops.bank.ref import BankRef
 from tinyops.checkpoints.locate import open_checkpoint
+from tinyops.procedures.fit.fit_bank import bank_without_reference
 from tinyops.settings import load_settings
+from tinyops.workflows.banks.prepare import PreparedBank
+from tinyops.workflows.harness.export import export_anchors
 
 MATRICES = Path(os.getenv("TINYOPS_SHARED", Path(__file__).parents[3] / "shared")) / "data" / "matrices"
 SCRATCH = Path(tempfile.gettempdir(), "tinyops-benchmarks")
@@ -37,3 +44,11 @@ def checkpoints(count: int) -> list[Path]:
             tuning.save(folder)
             (folder / "trainer_state.json").write_text(json.dumps({"global_step": step}))
     return folders
+
+
+def task_for(bank: Bank, item_ids: Iterable[str], folder: Path) -> str:
+    """Write an lm-eval task that has these items under the bank's own prompts, and return its name."""
+    rows = [{"item_id": item.item_id, "scenario": item.scenario, **item.fields} for item in map(bank.item, item_ids)]
+    same = bank_without_reference(pd.DataFrame(rows), len(rows), protocol=bank.protocols)
+    (task,) = export_anchors(PreparedBank(same, BankRef.of_object()), folder).tasks
+    return task

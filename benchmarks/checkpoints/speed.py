@@ -17,18 +17,13 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-import pandas as pd
 import torch
-from real import SCRATCH, bank_folder, checkpoints
+from real import SCRATCH, bank_folder, checkpoints, task_for
 
 import tinyops
-from tinyops.bank.ref import BankRef
 from tinyops.engines.vllm_options import CPU_ENVIRONMENT
-from tinyops.procedures.fit.fit_bank import bank_without_reference
 from tinyops.settings import load_settings
 from tinyops.tracking.run_log import RunLog
-from tinyops.workflows.banks.prepare import PreparedBank
-from tinyops.workflows.harness.export import export_anchors
 from tinyops.workflows.services import Services
 
 
@@ -78,11 +73,7 @@ def watched(bank: Path, count: int, folder: Path) -> tuple[list[float], RunLog]:
 
 
 def peer(engine: str, dtype: str, case: Case, item_ids: list[str], folder: Path, step: int = 0) -> float:
-    bank = tinyops.load_bank(bank_folder(case.matrix, case.shots))
-    items = [bank.items[bank.column_of[item]] for item in item_ids]
-    table = pd.DataFrame([{"item_id": item.item_id, "scenario": item.scenario, **item.fields} for item in items])
-    same = bank_without_reference(table, len(items), protocol=bank.protocols)
-    (task,) = export_anchors(PreparedBank(same, BankRef.of_object()), folder).tasks
+    task = task_for(tinyops.load_bank(bank_folder(case.matrix, case.shots)), item_ids, folder)
     model = f"pretrained={SCRATCH / f'checkpoint-{step}'},dtype={dtype}"
     on_cpu = not torch.cuda.is_available()
     if engine == "vllm":
