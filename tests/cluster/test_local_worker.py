@@ -37,6 +37,7 @@ def test_ray_is_for_clusters_and_gpus(monkeypatch, tmp_path, has_driver, visible
     assert needs_ray(load_settings(**settings)) == expected
 
 
+@pytest.mark.servers
 def test_eval_without_ray_gives_the_scores_of_a_ray_worker(cli, tiny_bank, tmp_path):
     arguments = "eval", save_tiny(tmp_path), "--bank", tiny_bank, "--json"
     command = [sys.executable, "-X", "importtime", "-m", "tinyops", *arguments]

@@ -38,6 +38,7 @@ def values(worker, folder, deliver=lambda answers: None):
     return [value for answer in answers for value in answer.log_likelihoods]
 
 
+@pytest.mark.servers
 def test_a_killed_workers_checkpoint_is_finished_by_another_which_is_released_when_idle(tmp_path):
     pool = Pool(load_settings(batch_size=1, cache=False, idle_seconds=0))
     with pool.worker() as worker:
@@ -90,6 +91,7 @@ def test_one_worker_stays_warm_between_checkpoints_on_devices_of_its_own(
     assert [worker for worker in lend_two() if worker in before] == before[:kept]
 
 
+@pytest.mark.servers
 def test_an_engine_that_refuses_a_swap_starts_cold_instead(tmp_path):
     def refuse_swaps(actor):
         engine = actor._answerer._engine
