@@ -44,7 +44,8 @@ class TinyopsCallback(TrainerCallback):
         if self._scorer:  # the Trainer starts again after an error, as when it searches for a batch size
             self._scorer.close(wait=False)
         self._trainer = trainer = _calling_trainer()
-        processor = parts.get("processing_class")
+        # Without a tokenizer of its own, the Trainer saves that of its collator.
+        processor = parts.get("processing_class") or getattr(trainer.data_collator, "tokenizer", None)
         found = {"model": trainer.model, "tokenizer": getattr(processor, "tokenizer", processor)}
         found |= {"start": state.global_step, "trainer_gpus": range(args.n_gpu)}
         scorer = Scorer(args.output_dir, self._bank, **found | self._options | callback_devices(self._options))
