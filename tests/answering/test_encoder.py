@@ -102,22 +102,23 @@ def test_a_chat_model_writes_what_its_template_and_greedy_decoding_give(folder):
 @pytest.mark.vllm
 def test_both_engines_read_the_ids_of_a_real_chat_template_and_write_the_same(monkeypatch):
     CheckpointAnswerer(load_settings(engine="vllm"))  # sets the variables that vLLM reads on import
-    from vllm import LLM, SamplingParams
+    from vllm import LLMEngine, SamplingParams
 
-    read, generate = [], LLM.generate
+    read, step = [], LLMEngine.step
 
-    def recording(*arguments, **options):
-        outputs = generate(*arguments, **options)
+    def recording(engine):
+        outputs = step(engine)
         read.extend(output.prompt_token_ids for output in outputs)
         return outputs
 
-    monkeypatch.setattr(LLM, "generate", recording)
+    monkeypatch.setattr(LLMEngine, "step", recording)
     protocol = load_protocol("gsm8k_chat")
     scoring = protocol.scoring.model_copy(update={"max_tokens": 24})
     protocol = protocol.model_copy(update={"system": "Be brief.", "scoring": scoring})
     asked = item(question="Ann has 3 pears and buys 4. How many has she now?", answer=7)
     _, prompt, first = chat_with("transformers", CHAT_MODEL, protocol, asked)
     answerer, _, second = chat_with("vllm", CHAT_MODEL, protocol, asked)
+    monkeypatch.undo()
     (own,) = answerer._engine._llm.chat(prompt.messages(prompt.question), SamplingParams(max_tokens=1), use_tqdm=False)
     assert tuple(own.prompt_token_ids) == answerer._encoder.encode([prompt])[0].requests[0].tokens
     assert own.prompt_token_ids in read
