@@ -14,6 +14,7 @@ import torch
 
 import tinyops
 from tests.banks import PROTOCOLS, steps, tiny_items
+from tests.integrations.modules import TEXTS, TinyModule
 from tests.models import save_tiny, tiny_model, tiny_tokenizer
 from tests.processes import wait_until
 from tinyops.checkpoints.holding import FOLDER, Holding
@@ -24,8 +25,6 @@ from tinyops.integrations.devices import resolve_devices, spare_gpus
 from tinyops.integrations.scorer import Scorer
 from tinyops.protocols.protocol import Protocol
 from tinyops.settings import load_settings
-
-TEXTS = [{"input_ids": tokens, "labels": tokens} for tokens in torch.arange(2, 130).reshape(16, 8)]
 
 
 def without_template():
@@ -57,21 +56,9 @@ def test_a_trainer_that_keeps_one_checkpoint_gets_a_score_for_each(services, run
 
 @pytest.mark.servers
 def test_lightning_gets_a_score_for_each_save(services, run_id, tiny_bank, tmp_path):
-    from lightning.pytorch import LightningModule, Trainer, callbacks, loggers
-    from transformers import AutoModelForCausalLM
+    from lightning.pytorch import Trainer, callbacks, loggers
 
     from tinyops.integrations.lightning import TinyopsCallback
-
-    class Module(LightningModule):
-        def __init__(self):
-            super().__init__()
-            self.model = AutoModelForCausalLM.from_pretrained(save_tiny(tmp_path / "base")).train()
-
-        def training_step(self, batch):
-            return self.model(**batch).loss
-
-        def configure_optimizers(self):
-            return torch.optim.SGD(self.parameters(), lr=0.1)
 
     Trainer(
         max_steps=4,
@@ -82,7 +69,7 @@ def test_lightning_gets_a_score_for_each_save(services, run_id, tiny_bank, tmp_p
             callbacks.ModelCheckpoint(tmp_path, every_n_train_steps=2, save_last=True),
             TinyopsCallback(tiny_bank),
         ],
-    ).fit(Module(), torch.utils.data.DataLoader(TEXTS, batch_size=2))
+    ).fit(TinyModule(tmp_path / "base"), torch.utils.data.DataLoader(TEXTS, batch_size=2))
     assert steps(services, run_id) == [2, 4]
     assert not list(tmp_path.glob("_tinyops*"))
 
@@ -155,6 +142,12 @@ def test_a_gpu_is_spare_if_no_rank_of_the_trainer_has_it(monkeypatch):
 
 def test_other_ranks_do_nothing(tmp_path, monkeypatch):
     monkeypatch.setenv("RANK", "1")
+    assert not Scorer(tmp_path, "starter").active
+
+
+def test_a_rank_is_known_without_variables_as_under_slurm(tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.distributed, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.distributed, "get_rank", lambda: 1)
     assert not Scorer(tmp_path, "starter").active
 
 

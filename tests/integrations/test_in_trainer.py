@@ -8,10 +8,11 @@ from unittest.mock import Mock
 
 import pytest
 import torch
-from transformers import AutoModelForCausalLM, EarlyStoppingCallback, Trainer, TrainingArguments
+from transformers import EarlyStoppingCallback, Trainer, TrainingArguments
 
 import tinyops
 from tests.banks import points, steps, tiny_items
+from tests.integrations.modules import TEXTS, TinyModule
 from tests.models import CORPUS, save_tiny, tiny_model, tiny_tokenizer
 from tests.processes import wait_until
 from tests.trackers import tensorboard_points, tensorboard_view, wandb_points
@@ -21,7 +22,6 @@ from tinyops.protocols.protocol import Protocol
 from tinyops.workflows.drift.new_models import choose_models
 
 pytestmark = pytest.mark.servers
-TEXTS = [{"input_ids": tokens, "labels": tokens} for tokens in torch.arange(2, 130).reshape(16, 8)]
 MEAN = "tinyops/mean/gp_irt"
 
 
@@ -164,20 +164,9 @@ def test_the_scripts_grader_and_items_reach_a_watcher(services, run_id, tmp_path
 
 
 def test_lightning_is_scored_in_the_trainer_and_steered_by_it(services, tmp_path, capfd):
-    from lightning.pytorch import LightningModule, Trainer, callbacks, loggers
+    from lightning.pytorch import Trainer, callbacks, loggers
 
     from tinyops.integrations.lightning import TinyopsCallback
-
-    class Module(LightningModule):
-        def __init__(self):
-            super().__init__()
-            self.model = AutoModelForCausalLM.from_pretrained(save_tiny(tmp_path / "base")).train()
-
-        def training_step(self, batch):
-            return self.model(**batch).loss
-
-        def configure_optimizers(self):
-            return torch.optim.SGD(self.parameters(), lr=0.1)
 
     saver = callbacks.ModelCheckpoint(tmp_path, monitor=MEAN, mode="max", every_n_train_steps=2)
     stopper = callbacks.EarlyStopping(MEAN, mode="max", patience=1)
@@ -190,7 +179,7 @@ def test_lightning_is_scored_in_the_trainer_and_steered_by_it(services, tmp_path
         logger=loggers.TensorBoardLogger(tmp_path),
         callbacks=[stopper, saver, TinyopsCallback(**scripted(scores, lambda: trainer.global_step))],
     )
-    trainer.fit(Module(), torch.utils.data.DataLoader(TEXTS, batch_size=4))
+    trainer.fit(TinyModule(tmp_path / "base"), torch.utils.data.DataLoader(TEXTS, batch_size=4))
     run_id, expected = run_in(capfd.readouterr().err), dict(zip(range(0, 10, 2), scores, strict=True))
     assert (trainer.global_step, Path(saver.best_model_path).name) == (8, "epoch=0-step=4.ckpt")
     del expected[2]

@@ -161,3 +161,14 @@ def test_a_scorer_takes_a_task(files, checkpoints, services, run_id, tmp_path):
             scorer.score(checkpoint, step)
     records = services.run_log(run_id).records()
     assert [(one.step, "choice (acc_norm)" in one.bank.protocols) for one in records] == [(1, True), (2, True)]
+
+
+@pytest.mark.servers
+def test_a_callback_takes_a_task_in_the_trainer(files, services, run_id, tmp_path):
+    from tests.integrations.test_in_trainer import trainer_for
+    from tinyops.integrations.transformers import TinyopsCallback
+
+    callback = TinyopsCallback(task=files["choice"], metric="acc_norm", run_id=run_id, devices="trainer")
+    trainer_for(tmp_path, [callback], max_steps=2).train()
+    records = services.run_log(run_id).records()
+    assert [(one.step, "choice (acc_norm)" in one.bank.protocols) for one in records] == [(0, True), (2, True)]

@@ -1,1 +1,1 @@
-"""This package has a training loop's checkpoints scored, through a callback or a `Scorer`."""
+"""This package has a training loop's model scored, through a callback or a `Scorer`."""
