@@ -53,6 +53,7 @@ def test_a_killed_workers_checkpoint_is_finished_by_another_which_is_released_wh
     wait_until(lambda: not psutil.pid_exists(second), seconds=30)
 
 
+@pytest.mark.servers
 def test_downloads_go_when_a_command_is_stopped_and_a_dead_workers_go_with_the_next(tmp_path):
     pool, downloads = Pool(load_settings(cache_dir=tmp_path / "cache")), tmp_path / "cache" / "downloads"
     model = save_tiny(tmp_path / "model")

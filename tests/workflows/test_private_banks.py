@@ -95,6 +95,7 @@ def test_fresh_anchors_after_a_leak_stay_there_too(cli, services, run_id, folder
     assert (Lineage(services, str(folder)).successor(), holding_text(store)) == (None, [])
 
 
+@pytest.mark.servers
 def test_a_refit_by_hand_is_registered_only_under_a_name_that_is_given(cli, folder, responses, store):
     assert cli("bank", "refit", responses, "--bank", folder, "--propose").exit_code == 0
     assert holding_text(store) == []
@@ -112,6 +113,7 @@ def test_later_versions_stand_side_by_side_and_the_newest_is_named(services, fol
     assert [Lineage(services, ref).successor() for ref in refs] == [refs[2], refs[2], None]
 
 
+@pytest.mark.servers
 def test_a_job_does_not_leave_a_version_in_its_uploaded_copy(cli, folder, responses, monkeypatch):
     monkeypatch.chdir(folder.parents[1])
     monkeypatch.setenv(SUBMITTER_VARIABLE, socket.gethostname())
@@ -119,6 +121,7 @@ def test_a_job_does_not_leave_a_version_in_its_uploaded_copy(cli, folder, respon
     assert (refused.exit_code, "--name" in refused.stderr, (folder / "refits").exists()) == (1, True, False)
 
 
+@pytest.mark.servers
 def test_a_registered_one_is_not_uploaded_as_a_jobs_files(services, folder, biased, monkeypatch):
     monkeypatch.setattr("tinyops.cluster.runtime.connect", lambda settings: None)
     monkeypatch.setattr("tinyops.cluster.runtime.jobs_address", lambda settings: "http://127.0.0.1:8265")
